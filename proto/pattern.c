@@ -1,0 +1,177 @@
+#include "pattern.h"
+
+/* What next_symbol() returns besides a byte. */
+enum { SYMBOL_END = -1, SYMBOL_STAR = -2 };
+
+typedef struct Cursor {
+    const char *next;
+    const char *end;
+    bool quoted;
+} Cursor;
+
+static bool is_space(char c)
+{
+    return c == ' ' || c == '\t' || c == '\n' || c == '\r';
+}
+
+/* The first `wanted` outside quotes, or `end`. A doubled quote toggles twice, which is right. */
+static const char *find_unquoted(const char *text, const char *end, char wanted)
+{
+    bool quoted = false;
+
+    for (; text < end && (quoted || *text != wanted); text++) {
+        if (*text == '"')
+            quoted = !quoted;
+    }
+    return text;
+}
+
+/* Returns the number of parts, which may be more than were stored. */
+static int split_parts(Pattern pattern, int parts, Cursor *cursors)
+{
+    const char *end = pattern.text + pattern.length;
+    const char *start = pattern.text;
+    int count = 0;
+
+    for (;;) {
+        const char *stop = parts == 1 ? end : find_unquoted(start, end, '.');
+
+        if (count < PATTERN_MAX_PARTS)
+            cursors[count] = (Cursor){start, stop, false};
+        count++;
+        if (stop == end)
+            return count;
+        start = stop + 1;
+    }
+}
+
+static int next_symbol(Cursor *cursor)
+{
+    while (cursor->next < cursor->end) {
+        unsigned char c = (unsigned char)*cursor->next++;
+
+        if (c != '"') {
+            if (cursor->quoted)
+                return c;
+            if (c == '*')
+                return SYMBOL_STAR;
+            return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+        }
+        if (cursor->quoted && cursor->next < cursor->end && *cursor->next == '"') {
+            cursor->next++;
+            return '"';
+        }
+        cursor->quoted = !cursor->quoted;
+    }
+    return SYMBOL_END;
+}
+
+/* Backtracks only to the latest star, so the time is at most the product of the two lengths. */
+static bool part_matches(Cursor cursor, const char *name)
+{
+    Cursor after_star = cursor;
+    const char *star_took = NULL;
+
+    for (;;) {
+        int symbol = next_symbol(&cursor);
+
+        if (symbol == SYMBOL_STAR) {
+            after_star = cursor;
+            star_took = name;
+        } else if (symbol == SYMBOL_END && *name == '\0') {
+            return true;
+        } else if (*name != '\0' && symbol == (unsigned char)*name) {
+            name++;
+        } else if (star_took != NULL && *star_took != '\0') {
+            cursor = after_star;
+            name = ++star_took;
+        } else {
+            return false;
+        }
+    }
+}
+
+static const char *check_part(Cursor cursor)
+{
+    int symbols = 0;
+
+    for (int symbol; (symbol = next_symbol(&cursor)) != SYMBOL_END; symbols++) {
+        if (!cursor.quoted && symbol >= 0 && is_space((char)symbol))
+            return "a name holds a space: separate patterns with commas, or double-quote the name";
+    }
+    if (cursor.quoted)
+        return "a double quote is not closed";
+    return symbols == 0 ? "a name is empty" : NULL;
+}
+
+const char *pattern_list_check(const char *list, int parts)
+{
+    Pattern pattern;
+
+    while (pattern_list_next(&list, &pattern)) {
+        Cursor cursors[PATTERN_MAX_PARTS];
+        int count = split_parts(pattern, parts, cursors);
+
+        if (count > parts || count > PATTERN_MAX_PARTS)
+            return "a pattern has too many dots: double-quote a name that holds one";
+        for (int i = 0; i < count; i++) {
+            const char *problem = check_part(cursors[i]);
+
+            if (problem != NULL)
+                return problem;
+        }
+    }
+    return NULL;
+}
+
+bool pattern_list_next(const char **rest, Pattern *pattern)
+{
+    const char *start = *rest;
+    const char *end;
+    bool quoted = false;
+
+    while (is_space(*start) || *start == ',')
+        start++;
+    for (end = start; *end != '\0' && (quoted || *end != ','); end++) {
+        if (*end == '"')
+            quoted = !quoted;
+    }
+    *rest = end;
+    while (end > start && is_space(end[-1]))
+        end--;
+    pattern->text = start;
+    pattern->length = (size_t)(end - start);
+    return end > start;
+}
+
+bool pattern_matches(Pattern pattern, const char *const *names, int parts)
+{
+    Cursor cursors[PATTERN_MAX_PARTS];
+    int count = split_parts(pattern, parts, cursors);
+
+    if (count > parts || count > PATTERN_MAX_PARTS)
+        return false;
+    for (int i = 0; i < count; i++) {
+        if (!part_matches(cursors[i], names[parts - count + i]))
+            return false;
+    }
+    return true;
+}
+
+bool pattern_list_matches(const char *list, const char *const *names, int parts)
+{
+    Pattern pattern;
+
+    while (pattern_list_next(&list, &pattern)) {
+        if (pattern_matches(pattern, names, parts))
+            return true;
+    }
+    return false;
+}
+
+bool pattern_list_is_empty(const char *list)
+{
+    Pattern pattern;
+
+    return !pattern_list_next(&list, &pattern);
+}

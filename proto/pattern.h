@@ -1,0 +1,39 @@
+/*
+ * Lists of name patterns, as plugin options and the daemon's settings spell them:
+ *
+ *     public.orders, audit.*, "Odd, name"."with ""quotes"""
+ *
+ * Names follow SQL: lower case unless double-quoted. Outside quotes, * matches any run of
+ * characters. Leading parts may be left out, so "orders" is "*.orders".
+ *
+ * The plugin and the daemon share this file so that they cannot disagree about what is selected.
+ * Nothing here allocates.
+ */
+#ifndef WALFERRY_PATTERN_H
+#define WALFERRY_PATTERN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define PATTERN_MAX_PARTS 3
+
+/* One pattern inside its list. */
+typedef struct Pattern {
+    const char *text;
+    size_t length;
+} Pattern;
+
+/*
+ * NULL if every pattern is well formed and has at most `parts` parts, else what is wrong. With one
+ * part, a dot is an ordinary character. The other functions expect a list that has passed.
+ */
+extern const char *pattern_list_check(const char *list, int parts);
+
+/* Steps through a list, moving `*rest` past the pattern that it returns. */
+extern bool pattern_list_next(const char **rest, Pattern *pattern);
+
+extern bool pattern_matches(Pattern pattern, const char *const *names, int parts);
+extern bool pattern_list_matches(const char *list, const char *const *names, int parts);
+extern bool pattern_list_is_empty(const char *list);
+
+#endif
