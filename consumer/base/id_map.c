@@ -1,0 +1,64 @@
+#include "base/id_map.h"
+
+#include <search.h>
+
+#include "base/memory.h"
+
+static int compare_ids(const void *a, const void *b)
+{
+    uint32_t left = *(const uint32_t *)a;
+    uint32_t right = *(const uint32_t *)b;
+
+    return (left > right) - (left < right);
+}
+
+void *id_map_find(IdMap *map, uint32_t id)
+{
+    if (map->latest == NULL || *(uint32_t *)map->latest != id) {
+        void **node = tfind(&id, &map->root, compare_ids);
+
+        map->latest = node != NULL ? *node : NULL;
+    }
+    return map->latest;
+}
+
+void id_map_add(IdMap *map, void *item)
+{
+    (void)allocated(tsearch(item, &map->root, compare_ids));
+    map->count++;
+}
+
+void *id_map_remove(IdMap *map, uint32_t id)
+{
+    void *item = id_map_find(map, id);
+
+    if (item != NULL) {
+        (void)tdelete(&id, &map->root, compare_ids);
+        map->count--;
+        map->latest = NULL;
+    }
+    return item;
+}
+
+static void collect(const void *node, VISIT visit, void *context)
+{
+    void ***next = context;
+
+    if (visit == postorder || visit == leaf)
+        *(*next)++ = *(void *const *)node;
+}
+
+void **id_map_items(const IdMap *map)
+{
+    void **items = xcalloc(map->count, sizeof(void *));
+    void **next = items;
+
+    twalk_r(map->root, collect, &next);
+    return items;
+}
+
+void id_map_clear(IdMap *map, void (*free_item)(void *))
+{
+    tdestroy(map->root, free_item);
+    *map = (IdMap){0};
+}

@@ -1,0 +1,64 @@
+#include "base/memory.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+void *allocated(void *pointer)
+{
+    if (pointer == NULL) {
+        (void)fputs("walferry: out of memory; raise its limit or lower source.max_row_size\n",
+                    stderr);
+        _exit(1);
+    }
+    return pointer;
+}
+
+void *xcalloc(size_t count, size_t size)
+{
+    return allocated(calloc(count > 0 ? count : 1, size));
+}
+
+void *xrealloc(void *pointer, size_t count, size_t size)
+{
+    return allocated(reallocarray(pointer, count > 0 ? count : 1, size));
+}
+
+char *xstrdup(const char *text)
+{
+    return allocated(strdup(text));
+}
+
+char *xmemdup(const void *data, size_t size)
+{
+    char *copy = allocated(malloc(size + 1));
+
+    if (size > 0)
+        memcpy(copy, data, size);
+    copy[size] = '\0';
+    return copy;
+}
+
+char *xprintf(const char *format, ...)
+{
+    va_list arguments;
+    char *text;
+
+    va_start(arguments, format);
+    if (vasprintf(&text, format, arguments) < 0)
+        text = NULL;
+    va_end(arguments);
+    return allocated(text);
+}
+
+void print_to(char *out, size_t size, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    if (vsnprintf(out, size, format, arguments) < 0)
+        out[0] = '\0';
+    va_end(arguments);
+}

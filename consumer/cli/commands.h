@@ -1,0 +1,25 @@
+/* The commands. Each returns false with an error, which main() logs and turns into the exit code.
+ */
+#ifndef WALFERRY_CLI_COMMANDS_H
+#define WALFERRY_CLI_COMMANDS_H
+
+#include "base/lsn.h"
+#include "config/config.h"
+
+/* The flags that are not settings. Each is accepted only by the commands named beside it. */
+typedef struct Options {
+    bool adopt;          /* run, init */
+    bool from_beginning; /* tail */
+    bool exit_at_end;    /* tail --exit */
+    const char *topic;   /* tail; NULL if not given */
+    Lsn lsn;             /* wait; 0 if not given */
+    Millis timeout;      /* wait, init; 0 if not given */
+} Options;
+
+bool command_run(const Config *config, const Options *options, Error *error);
+bool command_init(const Config *config, const Options *options, Error *error);
+bool command_watch(const Config *config, const Options *options, Error *error);
+bool command_tail(const Config *config, const Options *options, Error *error);
+bool command_wait(const Config *config, const Options *options, Error *error);
+
+#endif

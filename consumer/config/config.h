@@ -1,0 +1,64 @@
+/* The effective settings. config/settings.c declares each one, with its type and default. */
+#ifndef WALFERRY_CONFIG_CONFIG_H
+#define WALFERRY_CONFIG_CONFIG_H
+
+#include "base/clock.h"
+#include "base/error.h"
+
+typedef enum Transport { TRANSPORT_STREAM, TRANSPORT_SQL } Transport;
+typedef enum Oversize { OVERSIZE_STOP, OVERSIZE_OMIT } Oversize;
+typedef enum RecordFormat { FORMAT_PROTOBUF, FORMAT_JSON } RecordFormat;
+
+/* A section whose keys are the user's, in the order in which they were first given. */
+typedef struct Property {
+    char *key;
+    char *value;
+} Property;
+
+typedef struct Properties {
+    Property *items;
+    size_t count;
+} Properties;
+
+/* No string is NULL. Choices are stored as int, and hold the enum that is named beside them. */
+typedef struct SourceConfig {
+    char *dsn;
+    char *slot;
+    int transport; /* Transport */
+    char *tables;
+    char *exclude_tables;
+    char *exclude_columns;
+    char *operations;
+    char *origins;
+    char *exclude_origins;
+    char *message_prefixes;
+    int64_t max_row_size;
+    int oversize; /* Oversize */
+    Millis timeout;
+    Millis poll_interval;
+    bool allow_synchronous;
+} SourceConfig;
+
+typedef struct SinkConfig {
+    char *brokers;
+    bool to_stdout;
+    char *state_file;
+    int format;         /* RecordFormat */
+    char *topic_prefix; /* the slot's name unless it was set */
+    int64_t partitions;
+    int64_t replication_factor; /* 0 for the broker's default */
+    bool transactions;
+    Properties kafka;  /* [kafka]: librdkafka's properties */
+    Properties topics; /* [topics]: Kafka's settings for new topics */
+    Properties routes; /* [routes]: a topic, and the patterns of the tables that go to it */
+} SinkConfig;
+
+typedef struct Config {
+    SourceConfig source;
+    SinkConfig sink;
+    Millis connect_timeout; /* service.connect_timeout; 0 for no limit */
+    int64_t queue_size;     /* service.queue_size */
+    int log_level;          /* LogLevel */
+} Config;
+
+#endif

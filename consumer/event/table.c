@@ -1,0 +1,53 @@
+#include "event/table.h"
+
+#include <stdlib.h>
+
+/* The terminator is hashed too, so that "ab", "c" differs from "a", "bc". */
+static uint64_t hash_text(uint64_t hash, const char *text)
+{
+    return bytes_hash(hash, (Bytes){(const uint8_t *)text, strlen(text) + 1});
+}
+
+static uint64_t hash_number(uint64_t hash, size_t number)
+{
+    uint8_t bytes[] = {(uint8_t)number, (uint8_t)(number >> 8)};
+
+    return bytes_hash(hash, (Bytes){bytes, sizeof(bytes)});
+}
+
+void table_compute_hash(Table *table)
+{
+    uint64_t hash = HASH_START;
+
+    hash = hash_text(hash_text(hash, table->schema), table->name);
+    hash = hash_text(hash_text(hash, table->leaf_schema), table->leaf_name);
+    hash = hash_number(hash_number(hash, table->identity), table->column_count);
+    for (size_t i = 0; i < table->column_count; i++) {
+        const Column *column = &table->columns[i];
+
+        hash = hash_text(hash_text(hash, column->name), column->type);
+        hash = hash_number(hash_number(hash, column->not_null), column->generated);
+    }
+    for (size_t i = 0; i < table->key_count; i++)
+        hash = hash_number(hash, table->key[i]);
+    table->hash = hash != 0 ? hash : 1;
+}
+
+void table_free(void *pointer)
+{
+    Table *table = pointer;
+
+    if (table == NULL)
+        return;
+    for (size_t i = 0; i < table->column_count; i++) {
+        free(table->columns[i].name);
+        free(table->columns[i].type);
+    }
+    free(table->columns);
+    free(table->key);
+    free(table->schema);
+    free(table->name);
+    free(table->leaf_schema);
+    free(table->leaf_name);
+    free(table);
+}

@@ -1,0 +1,49 @@
+/* A table as it was at one moment of the stream. */
+#ifndef WALFERRY_EVENT_TABLE_H
+#define WALFERRY_EVENT_TABLE_H
+
+#include "base/buffer.h"
+
+/* The numbers are those of walferry.v1.ReplicaIdentity. */
+typedef enum ReplicaIdentity {
+    IDENTITY_DEFAULT = 1,
+    IDENTITY_INDEX,
+    IDENTITY_FULL,
+    IDENTITY_NOTHING
+} ReplicaIdentity;
+
+typedef struct Column {
+    char *name;
+    size_t name_length;
+    char *type;
+    bool not_null;
+    bool generated;
+} Column;
+
+/* No string is NULL: the leaf's names are empty unless this is a partition. */
+typedef struct Table {
+    uint32_t id; /* first, for IdMap */
+    char *schema;
+    char *name;
+    char *leaf_schema;
+    char *leaf_name;
+    Column *columns;
+    size_t column_count;
+    uint32_t *key; /* indexes into `columns` */
+    size_t key_count;
+    ReplicaIdentity identity;
+    uint64_t hash; /* of everything above but the id; never 0 */
+} Table;
+
+/* Call when the description is complete. */
+void table_compute_hash(Table *table);
+
+/* Frees the table and all that it points to. Takes void so that it can be given to IdMap. */
+void table_free(void *table);
+
+static inline bool table_is_leaf(const Table *table)
+{
+    return table->leaf_name[0] != '\0';
+}
+
+#endif

@@ -1,0 +1,65 @@
+#include "observe/log.h"
+
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <time.h>
+
+#include "base/buffer.h"
+#include "base/clock.h"
+
+static const char *const level_names[] = {"error", "warning", "info", "debug"};
+static _Atomic LogLevel threshold = LEVEL_INFO;
+
+void log_set_level(LogLevel level)
+{
+    threshold = level;
+}
+
+static void add_time(Buffer *line)
+{
+    int64_t micros = clock_wall_micros();
+    time_t seconds = (time_t)(micros / 1000000);
+    struct tm utc;
+    char text[32];
+
+    if (gmtime_r(&seconds, &utc) != NULL && strftime(text, sizeof(text), "%FT%T", &utc) > 0)
+        buffer_printf(line, "%s.%03dZ", text, (int)(micros / 1000 % 1000));
+}
+
+static void add_printable(Buffer *line, const char *message)
+{
+    for (const unsigned char *c = (const unsigned char *)message; *c != '\0'; c++) {
+        if (*c == '\n' || *c == '\t') {
+            if (line->data[line->size - 1] != ' ' && c[1] != '\0')
+                buffer_add_char(line, ' ');
+        } else if (*c < 0x20 || *c == 0x7f) {
+            buffer_printf(line, "\\x%02x", *c);
+        } else if (*c == 0xc2 && c[1] >= 0x80 && c[1] <= 0x9f) {
+            buffer_printf(line, "\\u%04x", *++c); /* terminals obey these too */
+        } else {
+            buffer_add_char(line, (char)*c);
+        }
+    }
+}
+
+void log_at(LogLevel level, const char *format, ...)
+{
+    char message[4096] = "";
+    Buffer line = {0};
+    va_list arguments;
+
+    if (level > threshold)
+        return;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof(message), format, arguments);
+    va_end(arguments);
+
+    add_time(&line);
+    buffer_printf(&line, " %s: ", level_names[level]);
+    add_printable(&line, message);
+    buffer_add_char(&line, '\n');
+    /* There is nowhere left to report that the log cannot be written. */
+    (void)fwrite(line.data, 1, line.size, stderr);
+    buffer_free(&line);
+}

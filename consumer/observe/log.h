@@ -1,0 +1,19 @@
+/* One line for each message, on standard error. Any thread may log. */
+#ifndef WALFERRY_OBSERVE_LOG_H
+#define WALFERRY_OBSERVE_LOG_H
+
+#include "base/memory.h"
+
+typedef enum LogLevel { LEVEL_ERROR, LEVEL_WARNING, LEVEL_INFO, LEVEL_DEBUG } LogLevel;
+
+void log_set_level(LogLevel level);
+
+/* Line breaks become spaces and other control characters are escaped: names stay text. */
+void log_at(LogLevel level, const char *format, ...) PRINTF_LIKE(2, 3);
+
+#define log_error(...) log_at(LEVEL_ERROR, __VA_ARGS__)
+#define log_warning(...) log_at(LEVEL_WARNING, __VA_ARGS__)
+#define log_info(...) log_at(LEVEL_INFO, __VA_ARGS__)
+#define log_debug(...) log_at(LEVEL_DEBUG, __VA_ARGS__)
+
+#endif

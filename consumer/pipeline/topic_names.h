@@ -1,0 +1,16 @@
+/* Which topic is called what. These names are public, and can never change. */
+#ifndef WALFERRY_PIPELINE_TOPIC_NAMES_H
+#define WALFERRY_PIPELINE_TOPIC_NAMES_H
+
+#include "config/config.h"
+
+/* The topic of a table: its route's, or <prefix>.<schema>.<table>. The caller frees it. */
+char *table_topic_name(const SinkConfig *config, const char *schema, const char *table);
+
+/*
+ * Whether this pipeline would publish events to the topic: a table's, a route's, or one of
+ * -notify, -messages, -schemas and -transactions. Not -state, -requests or -large.
+ */
+bool is_event_topic(const SinkConfig *config, const char *topic);
+
+#endif

@@ -1,0 +1,84 @@
+#include "service/signals.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+enum { STOP_DEADLINE_SECONDS = 10 };
+
+static atomic_bool stopping;
+static int stop_event = -1;
+static int exit_code_when_late;
+
+static void request_stop(int signal_number)
+{
+    int saved_errno = errno;
+    uint64_t one = 1;
+
+    (void)signal_number;
+    if (!atomic_exchange(&stopping, true)) {
+        (void)alarm(STOP_DEADLINE_SECONDS);
+        if (write(stop_event, &one, sizeof(one)) < 0)
+            _exit(1);
+    }
+    errno = saved_errno;
+}
+
+static void exit_late(int signal_number)
+{
+    static const char message[] = "walferry: stopping without an answer from PostgreSQL or Kafka; "
+                                  "the next start continues from the stored position\n";
+
+    (void)signal_number;
+    if (write(STDERR_FILENO, message, sizeof(message) - 1) < 0)
+        _exit(1);
+    _exit(exit_code_when_late);
+}
+
+static bool handle(int signal_number, void (*handler)(int))
+{
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
+
+    return sigaction(signal_number, &action, NULL) == 0;
+}
+
+bool signals_install(int late_exit_code, Error *error)
+{
+    exit_code_when_late = late_exit_code;
+    stop_event = eventfd(0, EFD_CLOEXEC);
+    if (stop_event < 0 || !handle(SIGTERM, request_stop) || !handle(SIGINT, request_stop) ||
+        !handle(SIGALRM, exit_late) || !handle(SIGPIPE, SIG_IGN))
+        return fail(error, ERROR_FAILED, "cannot set up signal handling: %s", strerror(errno));
+    return true;
+}
+
+bool stop_requested(void)
+{
+    return stopping;
+}
+
+int stop_fd(void)
+{
+    return stop_event;
+}
+
+bool check_not_stopped(Error *error)
+{
+    return !stopping || fail(error, ERROR_STOPPED, "interrupted by a signal");
+}
+
+bool pause_for(Millis duration, Error *error)
+{
+    Millis deadline = clock_now() + duration;
+    struct pollfd stop = {.fd = stop_event, .events = POLLIN};
+
+    while (!stopping && clock_now() < deadline) {
+        if (poll(&stop, 1, clock_until(deadline)) < 0 && errno != EINTR)
+            return fail(error, ERROR_FAILED, "cannot wait: %s", strerror(errno));
+    }
+    return check_not_stopped(error);
+}

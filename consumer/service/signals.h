@@ -1,0 +1,27 @@
+/* SIGTERM and SIGINT ask the process to stop. Every wait watches for that request. */
+#ifndef WALFERRY_SERVICE_SIGNALS_H
+#define WALFERRY_SERVICE_SIGNALS_H
+
+#include "base/clock.h"
+#include "base/error.h"
+
+/*
+ * Call once, before any thread starts. Also ignores SIGPIPE.
+ *
+ * A process that is still running ten seconds after the request, because a library call will not
+ * return, exits with `late_exit_code`. That loses nothing: every exit is safe.
+ */
+bool signals_install(int late_exit_code, Error *error) MUST_CHECK;
+
+bool stop_requested(void);
+
+/* Readable from the moment of the request, for poll(). Never read from it. */
+int stop_fd(void);
+
+/* Fails with ERROR_STOPPED if a stop has been requested. */
+bool check_not_stopped(Error *error) MUST_CHECK;
+
+/* Sleeps, or fails with ERROR_STOPPED. */
+bool pause_for(Millis duration, Error *error) MUST_CHECK;
+
+#endif

@@ -1,0 +1,44 @@
+/* librdkafka handles, configured so that the promises hold, and their errors put into words. */
+#ifndef WALFERRY_SINK_KAFKA_CLIENT_H
+#define WALFERRY_SINK_KAFKA_CLIENT_H
+
+#include <librdkafka/rdkafka.h>
+#include <pthread.h>
+
+#include "config/config.h"
+
+/* How long one request to Kafka may take. */
+#define KAFKA_REQUEST_TIMEOUT 10000
+
+typedef struct KafkaClient {
+    rd_kafka_t *handle;
+    const SinkConfig *config;
+
+    /* Set by callbacks, which run on the thread that polls. */
+    rd_kafka_resp_err_t delivery_error; /* the first one */
+    char delivery_topic[256];
+    int64_t *delivered_offset; /* if set, receives the offset of the record that has it as opaque */
+    bool all_brokers_down;
+    rd_kafka_resp_err_t connection_error; /* the latest one */
+    char connection_problem[512];
+} KafkaClient;
+
+/* A transactional producer. Nothing is fenced until its transactions are initialised. */
+KafkaClient *kafka_open_producer(const SinkConfig *config, Error *error);
+
+/*
+ * A read_committed consumer for rd_kafka_assign(). It reports the end of each partition, and an
+ * offset out of range, as an error message.
+ */
+KafkaClient *kafka_open_consumer(const SinkConfig *config, Error *error);
+
+void kafka_close(KafkaClient *client);
+
+/* Describes one topic, or all if `topic` is NULL. Free it with rd_kafka_metadata_destroy(). */
+const rd_kafka_metadata_t *kafka_metadata(KafkaClient *client, const char *topic, Error *error);
+
+/* Classifies `code` and fills the error, after the text that says what was being done. False. */
+bool kafka_fail(KafkaClient *client, rd_kafka_resp_err_t code, Error *error, const char *format,
+                ...) PRINTF_LIKE(4, 5);
+
+#endif
