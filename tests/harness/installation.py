@@ -1,0 +1,85 @@
+"""A private copy of a PostgreSQL installation, so that the plugin never goes into the real one."""
+
+import fcntl
+import os
+import pwd
+import re
+from pathlib import Path
+from typing import Any
+
+from .paths import BUILD, ROOT
+from .process import run
+
+
+def as_server_user() -> dict[str, Any]:
+    """Options for subprocess that drop root, which PostgreSQL refuses to run as."""
+    if os.geteuid() != 0:
+        return {}
+    user = pwd.getpwnam("nobody")
+    return {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+
+
+def give_to_server_user(path: Path) -> None:
+    if user := as_server_user():
+        os.chown(path, user["user"], user["group"])
+
+
+def clean_environment() -> dict[str, str]:
+    """Our environment without what could point a test at the developer's own servers."""
+    return {k: v for k, v in os.environ.items() if not k.startswith(("PG", "WALFERRY_"))}
+
+
+class Installation:
+    """The trees that PG_CONFIG describes, copied under `root` as DESTDIR would lay them out.
+
+    PostgreSQL finds its lib and share trees relative to its own binary, so the copy just runs.
+    """
+
+    def __init__(self, root: Path, pg_config: str | None = None) -> None:
+        self.root = root
+        self.pg_config = pg_config or os.environ.get("PG_CONFIG") or "pg_config"
+        self.version = self._ask("--version")
+        self.major = int(re.findall(r"\d+", self.version)[0])
+        self.bindir = self._copy(self._source("--bindir"))
+        self.pkglibdir = self._copy(self._source("--pkglibdir"))
+        self.sharedir = self._copy(self._source("--sharedir"))
+        # A self-contained build, such as conda-forge's, loads its own libraries from bin/../lib.
+        if self._source("--libdir").parent == self._source("--bindir").parent:
+            self._copy(self._source("--libdir"))
+        self.pg_regress = self._source("--pgxs").parents[1] / "test" / "regress" / "pg_regress"
+        self._open_to_server_user()
+
+    def install_plugin(self) -> None:
+        """Build the plugin for this server, if need be, and install it into the copy."""
+        # The calling make's job server does not reach us through pytest.
+        env = {k: v for k, v in os.environ.items() if k not in ("MAKEFLAGS", "MFLAGS")}
+        command = ["make", "install-plugin", f"PG_CONFIG={self.pg_config}", f"DESTDIR={self.root}"]
+        BUILD.mkdir(exist_ok=True)
+        with (BUILD / "install-plugin.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # parallel runs share one build folder
+            run(command, cwd=ROOT, env=env)
+        self._open_to_server_user()
+
+    def has_setting(self, name: str) -> bool:
+        """Whether the server knows a setting. Minor releases add some, so the major can't tell."""
+        described = run([self.bindir / "postgres", "--describe-config"])
+        sample = (self.sharedir / "postgresql.conf.sample").read_text()
+        return f"\n{name}\t" in f"\n{described}" or f"#{name} =" in sample
+
+    def _ask(self, option: str) -> str:
+        return run([self.pg_config, option]).strip()
+
+    def _source(self, option: str) -> Path:
+        return Path(self._ask(option))
+
+    def _copy(self, source: Path) -> Path:
+        target = self.root / source.relative_to("/")
+        target.mkdir(parents=True, exist_ok=True)
+        run(["cp", "-R", "--no-dereference", "--remove-destination", f"{source}/.", target])
+        # A walferry that is really installed must not stand in for the one under test.
+        for stale in list(target.rglob("walferry*.*")):
+            stale.unlink()
+        return target
+
+    def _open_to_server_user(self) -> None:
+        run(["chmod", "-R", "a+rX", self.root])  # whatever the umask

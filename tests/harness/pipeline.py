@@ -1,0 +1,127 @@
+"""A database, a slot and a topic prefix that belong together, and the daemons that serve them."""
+
+from __future__ import annotations
+
+import subprocess
+from contextlib import ExitStack
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from .daemon import Daemon, json_lines, run_walferry
+from .database import Database
+from .fold import fold
+from .records import Record
+from .topics import Topics
+from .values import Row
+from .wait import TIMEOUT, wait_until
+
+
+class Pipeline:
+    """Change `dsn`, `brokers` or `settings` to affect every later command.
+
+    As a context manager it kills its daemons at the end, and fails on a sanitizer's report.
+    """
+
+    def __init__(self, db: Database, brokers: str, folder: Path, slot: str | None = None) -> None:
+        self.db = db
+        self.dsn = db.dsn
+        self.brokers = brokers
+        self.slot = slot or db.name
+        self.settings: dict[str, str | int] = {}
+        self.kafka = Topics(brokers)
+        self.daemons: list[Daemon] = []
+        self._folder = folder
+
+    def __enter__(self) -> Pipeline:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with ExitStack() as stack:  # a report in one log must not spare the other daemons
+            for daemon in self.daemons:
+                stack.callback(daemon.kill)
+
+    @property
+    def prefix(self) -> str:
+        return str(self.settings.get("sink.topic_prefix", self.slot))
+
+    def topic(self, table: str) -> str:
+        """The topic of `table` or `schema.table`, for names that need no escaping."""
+        return f"{self.prefix}.{table if '.' in table else f'public.{table}'}"
+
+    def topics(self) -> list[str]:
+        names = self.kafka.partitions(self.prefix)
+        return [name for name in names if name.removeprefix(self.prefix)[:1] in (".", "-")]
+
+    def arguments(self, command: str, *args: str | Path) -> list[str | Path]:
+        """The command line. `--stdout` among `args` takes the place of the brokers."""
+        line: list[str | Path] = [*command.split(), "--dsn", self.dsn, "--slot", self.slot]
+        if "--stdout" not in args:
+            line += ["--brokers", self.brokers]
+        for name, value in self.settings.items():
+            line += ["--set", f"{name}={value}"]
+        return [*line, *args]
+
+    def command(
+        self, command: str, *args: str | Path, **options: Any
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a subcommand to its end. The options are those of `run_walferry`."""
+        return run_walferry(*self.arguments(command, *args), **options)
+
+    def spawn(self, command: str, *args: str | Path, env: dict[str, str] | None = None) -> Daemon:
+        """Start a subcommand in the background and return at once."""
+        log_path = self._folder / f"{self.slot}-{len(self.daemons)}.log"
+        daemon = Daemon(self.arguments(command, *args), log_path, env)
+        self.daemons.append(daemon)
+        return daemon
+
+    def start(self, *args: str | Path, env: dict[str, str] | None = None) -> Daemon:
+        """Start `walferry run`, and return once whatever commits next is sure to be published."""
+        daemon = self.spawn("run", *args, env=env)
+        streaming = """SELECT true FROM pg_replication_slots JOIN pg_stat_replication
+                       ON pid = active_pid WHERE slot_name = %s AND state <> 'startup'"""
+
+        def ready() -> bool:
+            daemon.require_running()
+            return self.db.value(streaming, [self.slot])
+
+        wait_until(ready, "walferry to stream")
+        return daemon
+
+    def wait(self, timeout: float = TIMEOUT, lsn: str | None = None) -> None:
+        """Wait until everything committed so far is published; fail early if no daemon is left."""
+        serving = [daemon for daemon in self.daemons if daemon.running]
+        waiter = self.spawn(
+            "wait", "--timeout", str(round(timeout)), *(["--lsn", lsn] if lsn else [])
+        )
+
+        def finished() -> bool:
+            if serving and not any(daemon.running for daemon in serving):
+                serving[-1].require_running()
+            return not waiter.running
+
+        wait_until(finished, "walferry wait to return", timeout + 10)
+        assert waiter.wait() == 0, f"walferry wait failed:\n{waiter.log}"
+
+    def records(self, table: str) -> list[Record]:
+        """A table's topic, with tombstones, and large records joined. Call `wait` first."""
+        return self.kafka.join_large(self.kafka.read(self.topic(table)))
+
+    def events(self, table: str) -> list[Any]:
+        """A table's Events, by partition and offset. Call `wait` first."""
+        return [record.event for record in self.records(table) if not record.is_tombstone]
+
+    def assert_mirrors(self, table: str) -> None:
+        """The folded topic equals the table. For types that `to_python` and psycopg agree on."""
+
+        def text(row: Row) -> list[str]:
+            return [str(value) for value in row.values()]
+
+        folded = sorted(fold(self.records(table)), key=text)
+        stored = sorted(self.db.rows(f"TABLE {table}"), key=text)
+        for ours, theirs in zip_longest(folded, stored):
+            assert ours == theirs, f"{table}: Kafka has {ours} where PostgreSQL has {theirs}"
+
+    def tail(self, *args: str) -> list[dict[str, Any]]:
+        """All that is published so far, in the daemon's own JSON view."""
+        return json_lines(self.command("tail", "--from-beginning", "--exit", *args).stdout)

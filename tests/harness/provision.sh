@@ -1,0 +1,126 @@
+#!/bin/sh
+# Installs what the tests need and the machine lacks. Usage: provision.sh [lint]
+# Debian packages go to the system; Python packages and Kafka's jars go to build/.
+set -eu
+
+cd "$(dirname "$0")/../.."
+goal=${1:-test}
+no_cluster=/etc/postgresql-common/createcluster.d/walferry-provision.conf
+
+say() { echo "provision: $*" >&2; }
+have() { command -v "$1" >/dev/null; }
+installed() { [ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]; }
+
+as_root() {
+	if [ "$(id -u)" = 0 ]; then
+		"$@"
+	elif have sudo; then
+		sudo "$@"
+	else
+		say "cannot run '$*': not root, and there is no sudo"
+		exit 1
+	fi
+}
+
+apt_get() {
+	as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 "$@"
+}
+
+update_lists() {
+	[ -n "${lists_updated:-}" ] || apt_get update
+	lists_updated=yes
+}
+
+install_missing() {
+	missing=
+	for package in "$@"; do
+		installed "$package" || missing="$missing $package"
+	done
+	[ -n "$missing" ] || return 0
+	say "installing Debian packages:$missing"
+	update_lists
+	# shellcheck disable=SC2086 # a list of names
+	set -- install -y --no-install-recommends $missing
+	# Upgrading a server package restarts its clusters, which is not ours to do.
+	if apt-get -s "$@" | grep -E '^Inst postgresql-(common|[0-9]+) \['; then
+		say "that would upgrade this machine's PostgreSQL; install$missing yourself and run again"
+		exit 1
+	fi
+	apt_get "$@" >/dev/null
+}
+
+# The major version of the newest server that is installed, if any.
+installed_major() {
+	for server in /usr/lib/postgresql/*/bin/postgres; do
+		[ ! -x "$server" ] || echo "$server" | cut -d/ -f5
+	done | sort -n | tail -n 1
+}
+
+# Debian's server package creates and starts a cluster unless told not to, so it is told for
+# the length of the installation.
+install_server() {
+	install_missing postgresql-common
+	trap 'as_root rm -f "$no_cluster"' EXIT
+	trap 'exit 1' INT TERM
+	as_root mkdir -p "$(dirname "$no_cluster")"
+	echo 'create_main_cluster = false' | as_root tee "$no_cluster" >/dev/null
+	install_missing "postgresql-$1"
+	as_root rm -f "$no_cluster"
+	trap - EXIT INT TERM
+}
+
+provision_postgres() {
+	# Whoever names a pg_config brings the server that goes with it.
+	[ "${PG_CONFIG:-pg_config}" = pg_config ] || return 0
+	major=$(installed_major)
+	if [ -z "$major" ]; then
+		update_lists
+		major=$(apt-cache depends postgresql | sed -n 's/.*Depends: postgresql-\([0-9]*\)$/\1/p')
+		install_server "$major"
+	fi
+	install_missing "postgresql-server-dev-$major"
+}
+
+provision_debian() {
+	if ! have dpkg-query; then
+		say "not a Debian system: assuming that the packages in docs/development.md are there"
+		return
+	fi
+	set -- build-essential pkg-config libpq-dev librdkafka-dev libprotobuf-c-dev \
+		protobuf-c-compiler protobuf-compiler libinih-dev libjansson-dev libcmocka-dev \
+		libkrb5-dev zlib1g-dev python3-venv
+	if [ "$goal" = lint ]; then
+		set -- "$@" clang-format clang-tidy shellcheck
+	else
+		have java || set -- "$@" default-jre-headless
+		have mvn || set -- "$@" maven
+	fi
+	install_missing "$@"
+	provision_postgres
+}
+
+# Each of the next two keeps a copy of its input, written last, as the mark of a finished job.
+provision_python() {
+	! cmp -s tests/harness/requirements.txt build/venv/requirements.txt || return 0
+	say "installing Python packages into build/venv"
+	python3 -m venv build/venv
+	build/venv/bin/pip install -q --disable-pip-version-check -r tests/harness/requirements.txt
+	cp tests/harness/requirements.txt build/venv/
+}
+
+provision_kafka() {
+	! cmp -s tests/harness/pom.xml build/kafka/pom.xml || return 0
+	say "fetching Apache Kafka's jars into build/kafka"
+	rm -rf build/kafka
+	mvn -q -B -f tests/harness/pom.xml dependency:copy-dependencies \
+		-DoutputDirectory="$PWD/build/kafka/libs"
+	cp tests/harness/pom.xml build/kafka/
+}
+
+mkdir -p build
+exec 9>build/provision.lock
+flock 9
+
+provision_debian
+provision_python
+[ "$goal" = lint ] || provision_kafka

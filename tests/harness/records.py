@@ -1,0 +1,58 @@
+"""A Kafka record, decoded on demand."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from confluent_kafka import Message
+
+from .protos import event_pb2
+from .values import Row, to_row
+
+
+@dataclass(frozen=True)
+class Record:
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+
+    @classmethod
+    def of(cls, message: Message) -> Record:
+        place = (message.topic(), message.partition(), message.offset())
+        return cls(*place, message.key(), message.value())
+
+    @property
+    def is_tombstone(self) -> bool:
+        return self.value is None
+
+    @cached_property
+    def event(self) -> Any:
+        """The walferry.v1.Event, or None for a tombstone."""
+        return None if self.value is None else event_pb2.Event.FromString(self.value)
+
+    @property
+    def op(self) -> str:
+        """As in the JSON view ("insert", "snapshot_start"), or "tombstone"."""
+        if self.is_tombstone:
+            return "tombstone"
+        return event_pb2.Op.Name(self.event.op).removeprefix("OP_").lower()
+
+    @property
+    def identity(self) -> tuple[int, int, int, int]:
+        return (self.event.epoch, self.event.commit_lsn, self.event.ordinal, self.event.part)
+
+    @property
+    def row_key(self) -> Row:
+        return to_row(self.event.key)
+
+    @property
+    def before(self) -> Row:
+        return to_row(self.event.before)
+
+    @property
+    def after(self) -> Row:
+        return to_row(self.event.after)
