@@ -1,0 +1,66 @@
+/* A typed view of an encoded walferry.v1.Value. It borrows the bytes, and is safe on any input. */
+#ifndef WALFERRY_EVENT_VALUE_H
+#define WALFERRY_EVENT_VALUE_H
+
+#include "base/buffer.h"
+#include "wire.h"
+
+#define MICROS_PER_DAY INT64_C(86400000000)
+
+enum { UUID_SIZE = 16, MAX_DIMENSIONS = 6 /* PostgreSQL's MAXDIM */ };
+
+typedef struct TimeTz {
+    int64_t micros;
+    int32_t utc_offset;
+} TimeTz;
+
+typedef struct Interval {
+    int32_t months;
+    int32_t days;
+    int64_t micros;
+} Interval;
+
+typedef struct Value {
+    ValueKind kind;
+    union {
+        int64_t number; /* boolean, integer, date, time and the timestamps */
+        float float4;
+        double float8;
+        Bytes bytes; /* the kinds that are strings or bytes, and an array for array_open() */
+        TimeTz timetz;
+        Interval interval;
+    };
+} Value;
+
+/* False unless the bytes hold exactly one kind, within its range. Text is not checked for UTF-8. */
+bool value_decode(Bytes encoded, Value *value) MUST_CHECK;
+
+/* Looks only at the tag: VALUE_ABSENT if there is none that names a kind. */
+static inline ValueKind value_kind(Bytes encoded)
+{
+    WireReader reader = wire_reader(encoded.data, encoded.size);
+    uint64_t tag;
+
+    if (!wire_get_raw_varint(&reader, &tag) || tag >> 3 > VALUE_RAW_TEXT)
+        return VALUE_ABSENT;
+    return (ValueKind)(tag >> 3);
+}
+
+typedef struct Array {
+    int dimensions; /* 0 if there are no elements */
+    uint32_t lengths[MAX_DIMENSIONS];
+    int32_t lower_bounds[MAX_DIMENSIONS];
+    size_t count; /* the product of the lengths */
+    char delimiter;
+    bool has_raw_text;
+    WireReader rest;
+} Array;
+
+/* False unless the dimensions account for exactly the elements that are there. */
+bool array_open(Bytes encoded, Array *array) MUST_CHECK;
+
+/* Call `count` times. False for an element that is malformed, a mark other than NULL or an array.
+ */
+bool array_next(Array *array, Value *element) MUST_CHECK;
+
+#endif

@@ -1,0 +1,12 @@
+/* The JSON view's names for operations: those of walferry.v1.Op, in lower case. */
+#ifndef WALFERRY_FORMAT_OP_NAMES_H
+#define WALFERRY_FORMAT_OP_NAMES_H
+
+#include "event/event.h"
+
+/* NULL for a number that this release does not know. */
+const char *op_name(uint64_t number);
+
+bool op_from_name(Bytes name, Op *op) MUST_CHECK;
+
+#endif

@@ -1,0 +1,266 @@
+/*
+ * Event and Key of event.proto, in canonical bytes: fields in the order of their numbers, and none
+ * that has its default. Compaction and partitioning depend on that for keys.
+ */
+#include "format/field_numbers.h"
+#include "format/format.h"
+#include "wire.h"
+
+/* What every event has. The put_ functions write into room that was reserved beforehand. */
+
+/* The tags, lengths and numbers of the fields from `op` to `keyless`, rows aside. */
+#define HEAD_ROOM (EVENT_KEYLESS * WIRE_MAX_HEADER)
+
+typedef struct Names {
+    Bytes schema;
+    Bytes table;
+    Bytes leaf_schema;
+    Bytes leaf_table;
+} Names;
+
+static Names names_of(const Table *table)
+{
+    if (table == NULL)
+        return (Names){0};
+    return (Names){bytes_of(table->schema), bytes_of(table->name), bytes_of(table->leaf_schema),
+                   bytes_of(table->leaf_name)};
+}
+
+static size_t names_size(const Names *names)
+{
+    return names->schema.size + names->table.size + names->leaf_schema.size +
+           names->leaf_table.size;
+}
+
+static inline uint8_t *put_nonempty(uint8_t *at, uint32_t field, Bytes bytes)
+{
+    return bytes.size == 0 ? at : wire_put_bytes(at, field, bytes.data, bytes.size);
+}
+
+static uint8_t *put_subject(uint8_t *at, Op op, const Names *names)
+{
+    at = wire_put_nonzero(at, EVENT_OP, op);
+    at = put_nonempty(at, EVENT_SCHEMA, names->schema);
+    at = put_nonempty(at, EVENT_TABLE, names->table);
+    at = put_nonempty(at, EVENT_LEAF_SCHEMA, names->leaf_schema);
+    return put_nonempty(at, EVENT_LEAF_TABLE, names->leaf_table);
+}
+
+static uint8_t *put_id(uint8_t *at, const EventId *id)
+{
+    at = wire_put_nonzero(at, EVENT_EPOCH, id->epoch);
+    if (id->commit_lsn != 0)
+        at = wire_put_fixed64(at, EVENT_COMMIT_LSN, id->commit_lsn);
+    at = wire_put_nonzero(at, EVENT_ORDINAL, id->ordinal);
+    return wire_put_nonzero(at, EVENT_PART, id->part);
+}
+
+/* An upper bound, which is cheaper to find than the exact size. */
+static size_t row_room(Row row)
+{
+    size_t room = row.count * 3 * WIRE_MAX_HEADER;
+
+    for (size_t i = 0; i < row.count; i++)
+        room += row.fields[i].column->name_length + row.fields[i].value.size;
+    return room;
+}
+
+static inline uint8_t *put_row(uint8_t *at, uint32_t field, Row row)
+{
+    for (size_t i = 0; i < row.count; i++) {
+        const Column *column = row.fields[i].column;
+        Bytes name = {(const uint8_t *)column->name, column->name_length};
+        Bytes value = row.fields[i].value;
+        size_t name_size = name.size == 0 ? 0 : wire_bytes_size(COLUMN_NAME, name.size);
+
+        at = wire_put_length(at, field, name_size + wire_bytes_size(COLUMN_VALUE, value.size));
+        at = put_nonempty(at, COLUMN_NAME, name);
+        at = wire_put_bytes(at, COLUMN_VALUE, value.data, value.size);
+    }
+    return at;
+}
+
+/* The nested messages, which are off the row path. The add_ functions reserve their own room. */
+
+static void add_number(Buffer *out, uint32_t field, uint64_t number)
+{
+    buffer_end_at(out, wire_put_nonzero(buffer_room(out, WIRE_MAX_HEADER), field, number));
+}
+
+static void add_element(Buffer *out, uint32_t field, Bytes bytes)
+{
+    uint8_t *at = buffer_room(out, WIRE_MAX_HEADER + bytes.size);
+
+    buffer_end_at(out, wire_put_bytes(at, field, bytes.data, bytes.size));
+}
+
+static void add_bytes(Buffer *out, uint32_t field, Bytes bytes)
+{
+    if (bytes.size > 0)
+        add_element(out, field, bytes);
+}
+
+/* Makes all that was added since `start` the content of a field, by moving it behind a header. */
+static void wrap_message(Buffer *out, uint32_t field, size_t start)
+{
+    size_t size = out->size - start;
+    size_t header = wire_bytes_size(field, size) - size;
+    uint8_t *content = buffer_room(out, header) - size;
+
+    memmove(content + header, content, size);
+    buffer_end_at(out, wire_put_length(content, field, size) + size);
+}
+
+static void add_notification(Buffer *out, const Notification *notification)
+{
+    size_t start = out->size;
+
+    add_bytes(out, NOTIFICATION_CHANNEL, notification->channel);
+    add_bytes(out, NOTIFICATION_PAYLOAD, notification->payload);
+    add_number(out, NOTIFICATION_PID, notification->pid);
+    wrap_message(out, EVENT_NOTIFICATION, start);
+}
+
+static void add_message(Buffer *out, const Message *message)
+{
+    size_t start = out->size;
+
+    add_bytes(out, MESSAGE_PREFIX, message->prefix);
+    add_bytes(out, MESSAGE_CONTENT, message->content);
+    add_number(out, MESSAGE_TRANSACTIONAL, message->transactional);
+    wrap_message(out, EVENT_MESSAGE, start);
+}
+
+static void add_table_schema(Buffer *out, const Table *table)
+{
+    size_t start = out->size;
+
+    for (size_t i = 0; i < table->column_count; i++) {
+        const Column *column = &table->columns[i];
+        size_t column_start = out->size;
+
+        add_bytes(out, COLUMN_SCHEMA_NAME, bytes_of(column->name));
+        add_bytes(out, COLUMN_SCHEMA_TYPE, bytes_of(column->type));
+        add_number(out, COLUMN_SCHEMA_NOT_NULL, column->not_null);
+        add_number(out, COLUMN_SCHEMA_GENERATED, column->generated);
+        wrap_message(out, SCHEMA_COLUMNS, column_start);
+    }
+    for (size_t i = 0; i < table->key_count; i++)
+        add_element(out, SCHEMA_KEY, bytes_of(table->columns[table->key[i]].name));
+    add_number(out, SCHEMA_REPLICA_IDENTITY, table->identity);
+    wrap_message(out, EVENT_TABLE_SCHEMA, start);
+}
+
+static void add_summary(Buffer *out, const Summary *summary)
+{
+    size_t start = out->size;
+
+    add_number(out, SUMMARY_EVENTS, summary->events);
+    for (size_t i = 0; i < summary->table_count; i++) {
+        size_t table_start = out->size;
+
+        add_bytes(out, COUNT_SCHEMA, bytes_of(summary->tables[i].schema));
+        add_bytes(out, COUNT_TABLE, bytes_of(summary->tables[i].table));
+        add_number(out, COUNT_EVENTS, summary->tables[i].events);
+        wrap_message(out, SUMMARY_TABLES, table_start);
+    }
+    wrap_message(out, EVENT_TRANSACTION, start);
+}
+
+static void add_large(Buffer *out, const LargeRecord *large)
+{
+    size_t start = out->size;
+
+    add_bytes(out, LARGE_TOPIC, bytes_of(large->topic));
+    add_number(out, LARGE_OFFSET, (uint64_t)large->offset);
+    add_number(out, LARGE_PIECES, large->pieces);
+    add_number(out, LARGE_SIZE, large->size);
+    if (large->crc32 != 0) {
+        uint8_t *at = buffer_room(out, WIRE_MAX_HEADER);
+
+        buffer_end_at(out, wire_put_fixed32(at, LARGE_CRC32, large->crc32));
+    }
+    wrap_message(out, EVENT_LARGE, start);
+}
+
+static void add_piece(Buffer *out, const Piece *piece)
+{
+    size_t start = out->size;
+
+    add_number(out, PIECE_INDEX, piece->index);
+    add_bytes(out, PIECE_DATA, piece->data);
+    wrap_message(out, EVENT_PIECE, start);
+}
+
+static void add_details(Buffer *out, const Event *event)
+{
+    switch (event->op) {
+    case OP_NOTIFY:
+        add_notification(out, &event->notification);
+        break;
+    case OP_MESSAGE:
+        add_message(out, &event->message);
+        break;
+    case OP_SCHEMA:
+        if (event->table != NULL)
+            add_table_schema(out, event->table);
+        break;
+    case OP_COMMIT:
+        add_summary(out, &event->summary);
+        break;
+    case OP_LARGE:
+        add_large(out, &event->large);
+        break;
+    case OP_PIECE:
+        add_piece(out, &event->piece);
+        break;
+    default:
+        break;
+    }
+}
+
+static bool encode_value(const Event *event, Buffer *out)
+{
+    Names names = names_of(event->table);
+    size_t room = HEAD_ROOM + names_size(&names) + event->origin.size + row_room(event->key) +
+                  row_room(event->before) + row_room(event->after) + row_room(event->old_key) +
+                  row_room(event->new_key);
+    uint8_t *at = buffer_room(out, room);
+
+    at = put_id(put_subject(at, event->op, &names), &event->id);
+    at = wire_put_nonzero(at, EVENT_XID, event->xid);
+    if (event->commit_time != 0)
+        at = wire_put_fixed64(at, EVENT_COMMIT_TIME, (uint64_t)event->commit_time);
+    at = put_nonempty(at, EVENT_ORIGIN, event->origin);
+    at = put_row(at, EVENT_KEY, event->key);
+    at = put_row(at, EVENT_BEFORE, event->before);
+    at = put_row(at, EVENT_AFTER, event->after);
+    at = put_row(at, EVENT_OLD_KEY, event->old_key);
+    at = put_row(at, EVENT_NEW_KEY, event->new_key);
+    buffer_end_at(out, wire_put_nonzero(at, EVENT_KEYLESS, event->keyless));
+    add_details(out, event);
+    return true;
+}
+
+static void add_reserved_key(Buffer *out, const Event *event, KeyKind kind)
+{
+    Names names = names_of(event->table);
+    size_t start = out->size;
+    uint8_t *at = put_subject(buffer_room(out, HEAD_ROOM + names_size(&names)), event->op, &names);
+
+    buffer_end_at(out, kind == KEY_OF_EVENT ? put_id(at, &event->id) : at);
+    wrap_message(out, KEY_RESERVED, start);
+}
+
+static bool encode_key(const Event *event, KeyKind kind, Buffer *out)
+{
+    if (kind != KEY_OF_ROW) {
+        add_reserved_key(out, event, kind);
+        return true;
+    }
+    for (size_t i = 0; i < event->key.count; i++)
+        add_element(out, KEY_VALUES, event->key.fields[i].value);
+    return true;
+}
+
+const Format protobuf_format = {.encode_key = encode_key, .encode_value = encode_value};
