@@ -13,4 +13,7 @@ char *table_topic_name(const SinkConfig *config, const char *schema, const char 
  */
 bool is_event_topic(const SinkConfig *config, const char *topic);
 
+/* For a message: the table whose topic this is. The caller frees it. */
+char *describe_topic_owner(const SinkConfig *config, const char *topic);
+
 #endif

@@ -3,12 +3,14 @@
 #define WALFERRY_SINK_KAFKA_CLIENT_H
 
 #include <librdkafka/rdkafka.h>
-#include <pthread.h>
 
 #include "config/config.h"
 
 /* How long one request to Kafka may take. */
 #define KAFKA_REQUEST_TIMEOUT 10000
+
+/* About what librdkafka allocates for a record besides its key and value. */
+#define KAFKA_RECORD_OVERHEAD 200
 
 typedef struct KafkaClient {
     rd_kafka_t *handle;
@@ -17,7 +19,8 @@ typedef struct KafkaClient {
     /* Set by callbacks, which run on the thread that polls. */
     rd_kafka_resp_err_t delivery_error; /* the first one */
     char delivery_topic[256];
-    int64_t *delivered_offset; /* if set, receives the offset of the record that has it as opaque */
+    size_t undelivered; /* the memory of the records that have no delivery report yet */
+    int64_t located;    /* the offset of the last record whose opaque was not NULL */
     bool all_brokers_down;
     rd_kafka_resp_err_t connection_error; /* the latest one */
     char connection_problem[512];
@@ -31,6 +34,12 @@ KafkaClient *kafka_open_producer(const SinkConfig *config, Error *error);
  * offset out of range, as an error message.
  */
 KafkaClient *kafka_open_consumer(const SinkConfig *config, Error *error);
+
+/* The same for rd_kafka_consume_start(), which needs no group and so no right to one. */
+KafkaClient *kafka_open_reader(const SinkConfig *config, Error *error);
+
+/* A numeric property as the handle has it, whether set or by default. */
+int64_t kafka_number(const KafkaClient *client, const char *property);
 
 void kafka_close(KafkaClient *client);
 

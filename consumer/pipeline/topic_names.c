@@ -1,0 +1,103 @@
+#include "pipeline/topic_names.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/buffer.h"
+#include "pattern.h"
+
+enum { MAX_TOPIC_LENGTH = 249, HASH_LENGTH = 18 };
+
+static const char plain_bytes[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+static const char *const event_suffixes[] = {"-notify", "-messages", "-schemas", "-transactions"};
+
+static void add_escaped(Buffer *topic, const char *name)
+{
+    buffer_add_char(topic, '.');
+    for (; *name != '\0'; name++) {
+        if (strchr(plain_bytes, *name) != NULL)
+            buffer_add_char(topic, *name);
+        else
+            buffer_printf(topic, "-%02x", (unsigned char)*name);
+    }
+}
+
+char *table_topic_name(const SinkConfig *config, const char *schema, const char *table)
+{
+    const char *names[] = {schema, table};
+    Buffer topic = {0};
+
+    for (size_t i = 0; i < config->routes.count; i++) {
+        if (pattern_list_matches(config->routes.items[i].value, names, 2))
+            return xstrdup(config->routes.items[i].key);
+    }
+    buffer_add_text(&topic, config->topic_prefix);
+    add_escaped(&topic, schema);
+    add_escaped(&topic, table);
+    if (topic.size > MAX_TOPIC_LENGTH) {
+        uint64_t hash = bytes_hash(HASH_START, buffer_bytes(&topic));
+
+        /* Escaping never gives two dashes, so this cannot be another table's uncut name. */
+        topic.size = MAX_TOPIC_LENGTH - HASH_LENGTH;
+        buffer_printf(&topic, "--%016" PRIx64, hash);
+    }
+    (void)buffer_text(&topic);
+    return (char *)topic.data;
+}
+
+/* What follows the prefix, or NULL if the topic does not start with it. */
+static const char *after_prefix(const SinkConfig *config, const char *topic)
+{
+    size_t length = strlen(config->topic_prefix);
+
+    return strncmp(topic, config->topic_prefix, length) == 0 ? topic + length : NULL;
+}
+
+static bool is_table_topic(const SinkConfig *config, const char *topic)
+{
+    const char *rest = after_prefix(config, topic);
+    const char *dot;
+
+    if (rest == NULL || rest[0] != '.')
+        return false;
+    dot = strchr(rest + 1, '.');
+    return dot == NULL ? strlen(topic) == MAX_TOPIC_LENGTH : strchr(dot + 1, '.') == NULL;
+}
+
+bool is_event_topic(const SinkConfig *config, const char *topic)
+{
+    const char *rest = after_prefix(config, topic);
+
+    for (size_t i = 0; i < config->routes.count; i++) {
+        if (strcmp(config->routes.items[i].key, topic) == 0)
+            return true;
+    }
+    for (size_t i = 0; rest != NULL && i < LENGTH_OF(event_suffixes); i++) {
+        if (strcmp(rest, event_suffixes[i]) == 0)
+            return true;
+    }
+    return is_table_topic(config, topic);
+}
+
+char *describe_topic_owner(const SinkConfig *config, const char *topic)
+{
+    Buffer table = {0};
+
+    if (!is_table_topic(config, topic))
+        return xstrdup("something else");
+    buffer_add_text(&table, "table \"");
+    for (const char *c = after_prefix(config, topic) + 1; *c != '\0'; c++) {
+        if (*c == '-' && strspn(c + 1, "0123456789abcdef") >= 2) {
+            char digits[] = {c[1], c[2], '\0'};
+
+            buffer_add_char(&table, (char)strtol(digits, NULL, 16));
+            c += 2;
+        } else if (*c == '.') {
+            buffer_add_text(&table, "\".\"");
+        } else {
+            buffer_add_char(&table, *c);
+        }
+    }
+    buffer_printf(&table, "\"");
+    return (char *)table.data;
+}
