@@ -1,0 +1,69 @@
+/*
+ * compat.h
+ *		Every difference between the supported PostgreSQL versions, behind stable names.
+ *
+ * The branches for 19 follow its development sources and have not been run.
+ */
+#ifndef WALFERRY_COMPAT_H
+#define WALFERRY_COMPAT_H
+
+#include "access/htup.h"
+#include "catalog/pg_attribute.h"
+#include "datatype/timestamp.h"
+#include "replication/logical.h"
+#include "replication/output_plugin.h"
+#include "replication/reorderbuffer.h"
+
+#if PG_VERSION_NUM < 140000
+#error "walferry needs PostgreSQL 14 or later"
+#endif
+
+/* From 19 on, this header's macros take pointers only, never a Datum. */
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#endif
+
+#if PG_VERSION_NUM < 190000
+typedef RepOriginId ReplOriginId;
+#endif
+
+/* The server's constant for this changes its name along with the type. */
+#define LOCAL_ORIGIN_ID ((ReplOriginId) 0)
+
+#if PG_VERSION_NUM < 180000
+#define ATTRIBUTE_GENERATED_VIRTUAL 'v'
+#endif
+
+/* Before 17, the bit patterns of the infinities are ordinary intervals. */
+#if PG_VERSION_NUM < 170000
+#define INTERVAL_NOT_FINITE(interval) false
+#endif
+
+/* The old or new tuple of a ReorderBufferChange as a HeapTuple, or NULL. */
+#if PG_VERSION_NUM >= 170000
+#define compat_heap_tuple(logged) (logged)
+#else
+#define compat_heap_tuple(logged) ((logged) != NULL ? &(logged)->tuple : NULL)
+#endif
+
+static inline TimestampTz
+compat_commit_time(const ReorderBufferTXN *txn)
+{
+#if PG_VERSION_NUM >= 150000 && PG_VERSION_NUM < 190000
+	return txn->xact_time.commit_time;
+#else
+	return txn->commit_time;
+#endif
+}
+
+static inline void
+compat_update_progress(LogicalDecodingContext *ctx, bool skipped_xact pg_attribute_unused())
+{
+#if PG_VERSION_NUM >= 150000
+	OutputPluginUpdateProgress(ctx, skipped_xact);
+#else
+	OutputPluginUpdateProgress(ctx);
+#endif
+}
+
+#endif

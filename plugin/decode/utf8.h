@@ -1,0 +1,28 @@
+/*
+ * utf8.h
+ *		From the database's encoding to UTF-8, without ever raising an error over the bytes.
+ */
+#ifndef WALFERRY_UTF8_H
+#define WALFERRY_UTF8_H
+
+#include "lib/stringinfo.h"
+
+/* Reads the catalogs, so it needs a transaction. Nothing else here does. */
+extern void utf8_prepare(void);
+
+/* Whether the database's text is anything other than UTF-8 to be checked. */
+extern bool utf8_needs_conversion(void);
+
+/* Whether the bytes can be sent as they are. */
+extern bool utf8_is_ready(const char *text, int size);
+
+/*
+ * Appends the UTF-8 form of `text` and returns how many of its bytes were taken. It stops at a
+ * character that has no such form, and soon after `buffer` has grown past `limit`.
+ */
+extern int utf8_append(StringInfo buffer, const char *text, int size, int limit);
+
+/* A palloc'd copy that is always valid: bytes with no UTF-8 form are spelled \xNN. */
+extern char *utf8_name(const char *name);
+
+#endif
