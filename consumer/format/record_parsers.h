@@ -1,0 +1,10 @@
+/* The two halves of record_read(). Each expects a record that has been emptied. */
+#ifndef WALFERRY_FORMAT_RECORD_PARSERS_H
+#define WALFERRY_FORMAT_RECORD_PARSERS_H
+
+#include "format/record.h"
+
+RecordStatus record_parse_protobuf(Record *record, Bytes value);
+RecordStatus record_parse_json(Record *record, Bytes value);
+
+#endif
