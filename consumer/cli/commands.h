@@ -14,6 +14,9 @@ typedef struct Options {
     const char *topic;   /* tail; NULL if not given */
     Lsn lsn;             /* wait; 0 if not given */
     Millis timeout;      /* wait, init; 0 if not given */
+
+    const char **arguments; /* the words after the command's name, if its row allows any */
+    size_t argument_count;
 } Options;
 
 bool command_run(const Config *config, const Options *options, Error *error);
@@ -21,5 +24,6 @@ bool command_init(const Config *config, const Options *options, Error *error);
 bool command_watch(const Config *config, const Options *options, Error *error);
 bool command_tail(const Config *config, const Options *options, Error *error);
 bool command_wait(const Config *config, const Options *options, Error *error);
+bool command_config(const Config *config, const Options *options, Error *error);
 
 #endif

@@ -59,6 +59,7 @@ typedef struct Config {
     Millis connect_timeout; /* service.connect_timeout; 0 for no limit */
     int64_t queue_size;     /* service.queue_size */
     int log_level;          /* LogLevel */
+    struct Origin *origins; /* where each value came from; see config/origin.h */
 } Config;
 
 #endif

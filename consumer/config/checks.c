@@ -1,0 +1,143 @@
+#include "config/checks.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "pattern.h"
+
+#define DIGITS "0123456789"
+#define LOWER_CASE "abcdefghijklmnopqrstuvwxyz"
+#define TOPIC_CHARACTERS LOWER_CASE "ABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "._-"
+
+enum { LONGEST_SLOT = 63, LONGEST_PREFIX = 100, LONGEST_TOPIC = 249, HIGHEST_PORT = 65535 };
+
+static bool is_name(const char *text, const char *characters, size_t longest)
+{
+    size_t length = strspn(text, characters);
+
+    return length > 0 && length <= longest && text[length] == '\0';
+}
+
+bool check_slot(const char *name, Error *error)
+{
+    return is_name(name, LOWER_CASE DIGITS "_", LONGEST_SLOT) ||
+           fail(error, ERROR_USAGE,
+                "\"%.80s\" is not a slot name; use 1 to %d lower-case letters, digits and "
+                "underscores",
+                name, LONGEST_SLOT);
+}
+
+/* [protocol://]host[:port], where an IPv6 address is in brackets. */
+static bool is_broker(const char *text)
+{
+    const char *scheme_end = strstr(text, "://");
+    const char *host = scheme_end == NULL ? text : scheme_end + 3;
+    const char *rest = host + strspn(host, TOPIC_CHARACTERS);
+    long port;
+
+    if (*host == '[') {
+        rest = host + 1 + strspn(host + 1, TOPIC_CHARACTERS ":%");
+        if (*rest++ != ']')
+            return false;
+    }
+    if (rest == host || *rest == '\0')
+        return rest != host;
+    if (*rest != ':' || !is_name(rest + 1, DIGITS, 5))
+        return false;
+    port = strtol(rest + 1, NULL, 10);
+    return port >= 1 && port <= HIGHEST_PORT;
+}
+
+bool check_brokers(const char *list, Error *error)
+{
+    Pattern item;
+
+    if (*list != '\0' && pattern_list_is_empty(list))
+        return fail(error, ERROR_USAGE, "the list names no broker; write host:port");
+    /* Other clients take user:password@host, so such a list is not quoted back. */
+    if (strchr(list, '@') != NULL)
+        return fail(error, ERROR_USAGE,
+                    "an address holds an @; give credentials as kafka.sasl.username and "
+                    "kafka.sasl.password");
+    while (pattern_list_next(&list, &item)) {
+        char *broker = xmemdup(item.text, item.length);
+        bool ok = is_broker(broker) ||
+                  fail(error, ERROR_USAGE,
+                       "\"%.80s\" is not a broker's address; write host:port with a port from 1 "
+                       "to %d, and commas between brokers",
+                       broker, HIGHEST_PORT);
+
+        free(broker);
+        if (!ok)
+            return false;
+    }
+    return true;
+}
+
+static bool check_topic_name(const char *name, int longest, Error *error)
+{
+    if (is_name(name, TOPIC_CHARACTERS, (size_t)longest) && strcmp(name, ".") != 0 &&
+        strcmp(name, "..") != 0)
+        return true;
+    return fail(error, ERROR_USAGE,
+                "\"%.80s\" cannot name a topic; use 1 to %d ASCII letters, digits, dots, "
+                "underscores and hyphens",
+                name, longest);
+}
+
+bool check_topic_prefix(const char *prefix, Error *error)
+{
+    return *prefix == '\0' || check_topic_name(prefix, LONGEST_PREFIX, error);
+}
+
+bool check_patterns(const char *list, int parts, Error *error)
+{
+    const char *problem;
+    bool quoted = false;
+
+    /* Other list syntaxes would pass as one odd name, which matches nothing and says nothing. */
+    for (const char *c = list; *c != '\0'; c++) {
+        if (*c == '"')
+            quoted = !quoted;
+        else if (!quoted && strchr(";#'`[]{}()|\\%", *c) != NULL)
+            return fail(error, ERROR_USAGE,
+                        "%c has no meaning in a pattern; separate patterns with commas, use * as "
+                        "the wildcard, and double-quote a name that holds this character",
+                        *c);
+    }
+    problem = pattern_list_check(list, parts);
+    return problem == NULL || fail(error, ERROR_USAGE, "%s", problem);
+}
+
+/* Which settings exist is for the broker to say, when a topic is created. */
+bool check_topic_setting(const char *key, const char *value, Error *error)
+{
+    if (!is_name(key, LOWER_CASE DIGITS "._-", LONGEST_TOPIC))
+        return fail(error, ERROR_USAGE,
+                    "not the name of a topic setting; use Kafka's, such as retention.ms");
+    return *value != '\0' ||
+           fail(error, ERROR_USAGE, "the value is empty; give one, or leave the setting out");
+}
+
+bool check_route(const char *topic, const char *patterns, Error *error)
+{
+    if (!check_topic_name(topic, LONGEST_TOPIC, error) || !check_patterns(patterns, 2, error))
+        return false;
+    return !pattern_list_is_empty(patterns) ||
+           fail(error, ERROR_USAGE, "the route has no tables; write topic = schema.table, ...");
+}
+
+bool is_reserved_topic(const char *prefix, const char *topic)
+{
+    static const char *const suffixes[] = {"-notify", "-messages", "-schemas", "-transactions",
+                                           "-large",  "-requests", "-state"};
+    size_t length = strlen(prefix);
+
+    if (strncmp(topic, prefix, length) != 0)
+        return false;
+    for (size_t i = 0; i < LENGTH_OF(suffixes); i++) {
+        if (strcmp(topic + length, suffixes[i]) == 0)
+            return true;
+    }
+    return false;
+}

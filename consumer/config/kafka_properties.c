@@ -1,0 +1,126 @@
+#include "config/kafka_properties.h"
+
+#include <librdkafka/rdkafka.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/suggest.h"
+
+static const struct {
+    const char *names[4];
+    const char *reason;
+} refusals[] = {
+    {{"bootstrap.servers", "metadata.broker.list"}, "the brokers are given as sink.brokers"},
+    {{"transactional.id"},
+     "it derives from sink.topic_prefix, so that a daemon fences its predecessor"},
+    {{"enable.idempotence", "enable.gapless.guarantee", "queuing.strategy"},
+     "records must arrive once and in order"},
+    {{"acks", "request.required.acks"}, "a record must reach every in-sync replica"},
+    {{"retries", "message.send.max.retries"}, "records are retried until their transaction ends"},
+    {{"isolation.level"}, "only committed records and positions may be read"},
+    {{"partitioner"}, "a key must keep the partition that Java's client would choose"},
+    {{"allow.auto.create.topics"}, "walferry creates its topics, with the settings of [topics]"},
+    {{"group.id", "enable.auto.commit", "auto.commit.enable"},
+     "walferry keeps its own position and joins no consumer group"},
+    {{"auto.offset.reset"}, "missing records must be reported, never skipped"},
+    {{"enable.partition.eof"}, "walferry must see where a partition ends"},
+    {{"delivery.report.only.error"}, "walferry needs every delivery report"},
+    {{"message.max.bytes"}, "the limit on a record's size is the topic's max.message.bytes"},
+};
+
+static const char *refusal_of(const char *key)
+{
+    /* librdkafka takes a topic's properties with this prefix too. */
+    if (strncmp(key, "topic.", strlen("topic.")) == 0)
+        key += strlen("topic.");
+    for (size_t i = 0; i < LENGTH_OF(refusals); i++) {
+        for (const char *const *name = refusals[i].names; *name != NULL; name++) {
+            if (strcmp(*name, key) == 0)
+                return refusals[i].reason;
+        }
+    }
+    return NULL;
+}
+
+bool kafka_property_is_secret(const char *key)
+{
+    static const char *const marks[] = {"password", "passphrase",  "secret",
+                                        "key.pem",  "private.key", "oauthbearer.config"};
+
+    for (size_t i = 0; i < LENGTH_OF(marks); i++) {
+        if (strstr(key, marks[i]) != NULL)
+            return true;
+    }
+    return false;
+}
+
+/* The library lists its properties only as a table to print, whose first column has the names. */
+static bool fail_unknown(const char *key, Error *error)
+{
+    Suggestion suggestion = {.typed = key};
+    char *table = NULL;
+    size_t size = 0;
+    FILE *stream = allocated(open_memstream(&table, &size));
+
+    rd_kafka_conf_properties_show(stream);
+    if (fclose(stream) == 0) {
+        for (char *rest = table; rest != NULL;) {
+            char *line = strsep(&rest, "\n");
+
+            line[strcspn(line, " |")] = '\0';
+            if (*line >= 'a' && *line <= 'z')
+                suggestion_offer(&suggestion, "", line);
+        }
+    }
+    free(table);
+    error_set(error, ERROR_USAGE, "librdkafka %s has no such property", rd_kafka_version_str());
+    return suggestion_advise(&suggestion, "see librdkafka's CONFIGURATION.md", error);
+}
+
+/* librdkafka reads "30s" as 30 milliseconds and "010" as 8, and does not complain. */
+static bool check_number(const rd_kafka_conf_t *conf, const char *key, const char *value,
+                         Error *error)
+{
+    char stored[32];
+    size_t size = sizeof(stored);
+    char *end;
+    double taken;
+    double difference;
+
+    if (strspn(value, "+-0123456789") == 0 ||
+        rd_kafka_conf_get(conf, key, stored, &size) != RD_KAFKA_CONF_OK || size > sizeof(stored) ||
+        strcmp(stored, value) == 0)
+        return true;
+    taken = strtod(stored, &end);
+    if (end == stored || *end != '\0')
+        return true;
+    difference = strtod(value, &end) - taken;
+    return (*end == '\0' && difference > -0.5 && difference < 0.5) ||
+           fail(error, ERROR_USAGE,
+                "librdkafka would read \"%.80s\" as %s; write a plain number, without a unit",
+                value, stored);
+}
+
+bool kafka_property_check(const char *key, const char *value, Error *error)
+{
+    const char *reason = refusal_of(key);
+    char problem[512] = "";
+    rd_kafka_conf_t *conf;
+    rd_kafka_conf_res_t result;
+    bool ok;
+
+    if (reason != NULL)
+        return fail(error, ERROR_USAGE, "cannot be set, because %s; remove it", reason);
+    conf = rd_kafka_conf_new();
+    result = rd_kafka_conf_set(conf, key, value, problem, sizeof(problem));
+    if (result == RD_KAFKA_CONF_OK)
+        ok = check_number(conf, key, value, error);
+    else if (result == RD_KAFKA_CONF_UNKNOWN)
+        ok = fail_unknown(key, error);
+    else
+        ok = fail(error, ERROR_USAGE, "%s; see librdkafka's CONFIGURATION.md",
+                  kafka_property_is_secret(key) ? "librdkafka refuses the value" : problem);
+    rd_kafka_conf_destroy(conf);
+    return ok;
+}

@@ -1,0 +1,25 @@
+/* Builds the effective settings: defaults, then the file, then variables, then flags. */
+#ifndef WALFERRY_CONFIG_LOAD_H
+#define WALFERRY_CONFIG_LOAD_H
+
+#include "config/config.h"
+
+typedef struct Override {
+    const char *flag; /* as the origin to show */
+    char *name;       /* section.key */
+    const char *value;
+} Override;
+
+typedef struct ConfigSources {
+    const char *file; /* NULL for the one that WALFERRY_CONFIG names, if any */
+    char *const *environment;
+    Override *overrides;
+    size_t override_count;
+} ConfigSources;
+
+/* NULL on failure. It changes nothing else, so loading again leaves an earlier Config as it is. */
+Config *config_load(const ConfigSources *sources, Error *error);
+
+void config_free(Config *config);
+
+#endif

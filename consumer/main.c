@@ -1,0 +1,84 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "cli/arguments.h"
+#include "cli/usage.h"
+#include "observe/log.h"
+#include "service/signals.h"
+
+static const Command commands[] = {
+    {"run", command_run, NEEDS_SINK, "publish changes; a first start creates slot and topics",
+     .runs_until_stopped = true},
+    {"watch", command_watch, NEEDS_NOTHING, "show live changes through a temporary slot",
+     .runs_until_stopped = true},
+    {"tail", command_tail, NEEDS_BROKERS, "show the events in Kafka as JSON lines",
+     .runs_until_stopped = true},
+    {"wait", command_wait, NEEDS_SINK, .help = "return once all that is committed is published"},
+    {"init", command_init, NEEDS_SINK, .help = "create the slot and store its position, then exit"},
+    {"config", command_config, NEEDS_NOTHING,
+     .help = "show the effective settings and their origins"},
+    {0},
+};
+
+/*
+ * Otherwise a socket could become descriptor 1 or 2, and receive events or log lines. A closed
+ * standard output is opened for reading: writes must fail, or events would count as delivered.
+ */
+static bool open_standard_descriptors(Error *error)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0 &&
+            open("/dev/null", fd == STDERR_FILENO ? O_WRONLY : O_RDONLY) != fd)
+            return fail(error, ERROR_FAILED, "cannot open /dev/null: %s", strerror(errno));
+    }
+    return true;
+}
+
+static bool run_command(const Invocation *invocation, const Config *config, Error *error)
+{
+    const Command *command = invocation->command;
+
+    log_set_level((LogLevel)config->log_level);
+    if (!command_check_needs(command, config, error) ||
+        !signals_install(command->runs_until_stopped ? 0 : 1, error))
+        return false;
+    return command->run(config, &invocation->options, error) ||
+           (error->kind == ERROR_STOPPED && command->runs_until_stopped);
+}
+
+static bool carry_out(Invocation *invocation, Error *error)
+{
+    Buffer text = {0};
+    Config *config;
+    bool ok;
+
+    if (invocation->version) {
+        usage_version(&text);
+        return usage_show(&text, error);
+    }
+    if (invocation->help) {
+        usage_help(commands, invocation->command, &text);
+        return usage_show(&text, error);
+    }
+    invocation->sources.environment = environ;
+    config = config_load(&invocation->sources, error);
+    ok = config != NULL && run_command(invocation, config, error);
+    config_free(config);
+    return ok;
+}
+
+int main(int argc, char **argv)
+{
+    Invocation invocation = {0};
+    Error error = {0};
+    bool ok = open_standard_descriptors(&error) &&
+              arguments_parse(commands, argc, argv, &invocation, &error) &&
+              carry_out(&invocation, &error);
+
+    invocation_free(&invocation);
+    if (ok)
+        return 0;
+    log_error("%s", error.message);
+    return error_exit_code(&error);
+}
