@@ -3,8 +3,9 @@
 # Each target provisions first and builds in a second make, because this one may have asked
 # pkg-config and pg_config before they were installed.
 
-PROVISION := PG_CONFIG='$(or $(PG_CONFIG),pg_config)' tests/harness/provision.sh
-PYTHON := PG_CONFIG='$(or $(PG_CONFIG),pg_config)' PYTHONPATH=tests \
+PROVISION := PG_CONFIG='$(PG_CONFIG)' tests/harness/provision.sh
+WALFERRY_BIN ?= $(BUILD)/walferry
+PYTHON := PG_CONFIG='$(PG_CONFIG)' WALFERRY_BIN='$(WALFERRY_BIN)' PYTHONPATH=tests \
 	PYTHONPYCACHEPREFIX=$(CURDIR)/build/pycache build/venv/bin/python
 PYTEST := $(PYTHON) -m pytest -c tests/pytest.ini
 RUFF := build/venv/bin/ruff
