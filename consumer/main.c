@@ -8,16 +8,17 @@
 #include "service/signals.h"
 
 static const Command commands[] = {
-    {"run", command_run, NEEDS_SINK, "publish changes; a first start creates slot and topics",
+    {"run", command_run, "publish changes; a first start creates slot and topics",
+     .needs = NEEDS_SINK, .runs_until_stopped = true},
+    {"watch", command_watch, "show live changes through a temporary slot", .needs = NEEDS_NOTHING,
      .runs_until_stopped = true},
-    {"watch", command_watch, NEEDS_NOTHING, "show live changes through a temporary slot",
+    {"tail", command_tail, "show the events in Kafka as JSON lines", .needs = NEEDS_BROKERS,
      .runs_until_stopped = true},
-    {"tail", command_tail, NEEDS_BROKERS, "show the events in Kafka as JSON lines",
-     .runs_until_stopped = true},
-    {"wait", command_wait, NEEDS_SINK, .help = "return once all that is committed is published"},
-    {"init", command_init, NEEDS_SINK, .help = "create the slot and store its position, then exit"},
-    {"config", command_config, NEEDS_NOTHING,
-     .help = "show the effective settings and their origins"},
+    {"wait", command_wait, "return once all that is committed is published", .needs = NEEDS_SINK},
+    {"init", command_init, "create the slot and store its position, then exit",
+     .needs = NEEDS_SINK},
+    {"config", command_config, "show the effective settings and their origins",
+     .needs = NEEDS_NOTHING},
     {0},
 };
 

@@ -15,8 +15,8 @@ typedef enum Needs {
 typedef struct Command {
     const char *name; /* one word, or two, as in "position set" */
     bool (*run)(const Config *config, const Options *options, Error *error);
-    Needs needs;
     const char *help;
+    Needs needs;
 
     bool runs_until_stopped; /* a signal is its normal end, so it exits 0 */
     const char *arguments;   /* as help shows them, such as "TABLE..."; NULL if it takes none */

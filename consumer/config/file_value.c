@@ -124,9 +124,9 @@ static const char *encoding_problem(const char *value, Syntax syntax, bool quote
     for (size_t i = 0; !quoted && i < LENGTH_OF(lookalikes); i++) {
         const char *found = strstr(value, lookalikes[i]);
 
-        /* Inside a secret, a connection string or a quoted name, it may be meant. */
+        /* Inside a secret or a quoted name, it may be meant. */
         if (found != NULL && (found == value || found[strlen(lookalikes[i])] == '\0' ||
-                              !(syntax.secret || syntax.dsn || strchr(value, '"') != NULL)))
+                              !(syntax.secret || strchr(value, '"') != NULL)))
             return "the value holds a typographic quote or an invisible space; type a plain one, "
                    "or if it is meant, put the value in single quotes";
     }

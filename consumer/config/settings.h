@@ -20,16 +20,17 @@ typedef enum SettingType {
 typedef struct Setting {
     const char *section;
     const char *name;
-    SettingType type;
     size_t offset;       /* in Config */
     const char *initial; /* the default, as a user would write it */
-    const char *help;
+    SettingType type;
 
+    int parts;   /* patterns */
     int64_t min; /* counts, sizes and durations */
     int64_t max;
-    int parts;                                     /* patterns */
     const char *const *choices;                    /* ends with NULL */
     bool (*check)(const char *text, Error *error); /* text; optional */
+
+    const char *help;
 } Setting;
 
 typedef struct OpenSection {
