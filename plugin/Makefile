@@ -8,7 +8,7 @@ PROTO := $(HERE)/../proto
 PROTOS := $(addprefix $(PROTO)/walferry/v1/,event.proto stream.proto)
 GENERATED := $(PROTOS:$(PROTO)/%.proto=%.pb-c.c)
 SOURCES := walferry.c $(patsubst $(HERE)/%,%,$(sort $(wildcard $(HERE)/*/*.c)))
-HEADERS := $(wildcard $(HERE)/*.h $(HERE)/*/*.h $(PROTO)/*.h) $(GENERATED:.c=.h)
+INCLUDED := $(wildcard $(HERE)/*.h $(HERE)/*/*.h $(PROTO)/*.h) $(GENERATED:.c=.h)
 
 MODULE_big = walferry
 PGFILEDESC = "walferry - logical decoding output plugin"
@@ -23,6 +23,9 @@ SHLIB_LINK = -Wl,--version-script=$(HERE)/exports.map $(shell $(PKG_CONFIG) --li
 # The JIT inlines only functions that SQL calls, so bitcode would need clang for nothing.
 override with_llvm = no
 
+# Not every installation's PGXS sets VPATH.
+vpath %.c $(HERE)
+
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
 
@@ -32,7 +35,7 @@ $(GENERATED) $(GENERATED:.c=.h) &: $(PROTOS)
 pattern.o: $(PROTO)/pattern.c
 	$(COMPILE.c) -o $@ $<
 
-$(OBJS): $(HEADERS) flags
+$(OBJS): $(INCLUDED) flags
 $(shlib): $(HERE)/exports.map
 
 # Changes when the server or the flags do: two installations of one major version share a folder.
@@ -45,7 +48,7 @@ flags: FORCE
 LINT_FLAGS = -I$(HERE) -I$(PROTO) $(patsubst -I%,-isystem %,$(filter-out -I$(HERE) -I$(PROTO),$(CPPFLAGS)))
 LINT_WARNINGS = -Wall -Wextra -Wshadow -Wmissing-prototypes -Wdeclaration-after-statement -Wvla
 
-lint/%.ok: %.c $(HEADERS) $(HERE)/../.clang-tidy flags
+lint/%.ok: %.c $(INCLUDED) $(HERE)/../.clang-tidy flags
 	@mkdir -p $(@D)
 	@$(CC) $(LINT_FLAGS) $(PG_CFLAGS) $(LINT_WARNINGS) -O2 -Werror -c $< -o /dev/null
 	@clang-tidy --quiet $< -- $(LINT_FLAGS) 2>$@.log || { cat $@.log; exit 1; }
