@@ -12,7 +12,7 @@ enum { POLL_MILLIS = 100, FLUSH_BYTES = 64 * 1024 };
 typedef struct Tail {
     TailReader *reader;
     Joiner joiner;
-    Record record;
+    ParsedRecord record;
     Buffer lines; /* whole lines that have not been written yet */
 } Tail;
 

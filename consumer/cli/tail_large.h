@@ -9,7 +9,7 @@
 typedef struct Joiner {
     const SinkConfig *config;
     KafkaClient *client; /* apart from tail's, which keeps its place; opened on first use */
-    Record piece;
+    ParsedRecord piece;
     Buffer joined;
 } Joiner;
 

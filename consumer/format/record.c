@@ -3,7 +3,7 @@
 #include "format/format.h"
 #include "format/record_parsers.h"
 
-RecordStatus record_read(Record *record, Bytes value)
+RecordStatus record_read(ParsedRecord *record, Bytes value)
 {
     record->event = (Event){0};
     record->json = (Bytes){0};
@@ -17,7 +17,7 @@ RecordStatus record_read(Record *record, Bytes value)
     return record_parse_protobuf(record, value);
 }
 
-bool record_add_json(const Record *record, Buffer *out)
+bool record_add_json(const ParsedRecord *record, Buffer *out)
 {
     if (record->json.size == 0)
         return json_format.encode_value(&record->event, out);
@@ -25,7 +25,7 @@ bool record_add_json(const Record *record, Buffer *out)
     return true;
 }
 
-void record_free(Record *record)
+void record_free(ParsedRecord *record)
 {
     buffer_free(&record->text);
     buffer_free(&record->columns);

@@ -11,7 +11,7 @@ typedef enum RecordStatus {
 } RecordStatus;
 
 /* All zeroes is ready for use. Reuse one, and reading protobuf soon stops allocating. */
-typedef struct Record {
+typedef struct ParsedRecord {
     /* Of a JSON record, only `op`, `large` and `piece` are filled: the rest is JSON already. */
     Event event;
     Bytes json; /* the record itself if it is JSON, else empty */
@@ -21,14 +21,14 @@ typedef struct Record {
     Buffer text;
     Buffer columns;
     Buffer items; /* the fields of rows, a schema's key or a summary's tables */
-} Record;
+} ParsedRecord;
 
 /* The result borrows `value`, and lasts until the next call. */
-RecordStatus record_read(Record *record, Bytes value) MUST_CHECK;
+RecordStatus record_read(ParsedRecord *record, Bytes value) MUST_CHECK;
 
 /* Appends the JSON view of a record that was read. False if a value in it is malformed. */
-bool record_add_json(const Record *record, Buffer *out) MUST_CHECK;
+bool record_add_json(const ParsedRecord *record, Buffer *out) MUST_CHECK;
 
-void record_free(Record *record);
+void record_free(ParsedRecord *record);
 
 #endif

@@ -43,7 +43,7 @@ static bool get_uint32(const json_t *object, const char *name, uint32_t *number)
     return true;
 }
 
-static bool read_large(Record *record, const json_t *object)
+static bool read_large(ParsedRecord *record, const json_t *object)
 {
     LargeRecord *large = &record->event.large;
     Bytes topic;
@@ -59,7 +59,7 @@ static bool read_large(Record *record, const json_t *object)
            get_uint32(object, "crc32", &large->crc32);
 }
 
-static bool read_piece(Record *record, const json_t *object)
+static bool read_piece(ParsedRecord *record, const json_t *object)
 {
     Bytes data;
 
@@ -69,7 +69,7 @@ static bool read_piece(Record *record, const json_t *object)
     return get_uint32(object, "index", &record->event.piece.index);
 }
 
-static RecordStatus read_object(Record *record, const json_t *object)
+static RecordStatus read_object(ParsedRecord *record, const json_t *object)
 {
     Bytes op;
 
@@ -83,7 +83,7 @@ static RecordStatus read_object(Record *record, const json_t *object)
     return RECORD_READ;
 }
 
-RecordStatus record_parse_json(Record *record, Bytes value)
+RecordStatus record_parse_json(ParsedRecord *record, Bytes value)
 {
     json_t *object;
     RecordStatus status;

@@ -4,7 +4,7 @@
 
 #include "format/record.h"
 
-RecordStatus record_parse_protobuf(Record *record, Bytes value);
-RecordStatus record_parse_json(Record *record, Bytes value);
+RecordStatus record_parse_protobuf(ParsedRecord *record, Bytes value);
+RecordStatus record_parse_json(ParsedRecord *record, Bytes value);
 
 #endif

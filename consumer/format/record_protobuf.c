@@ -84,7 +84,7 @@ static Bytes next_item(Slot *slots, uint32_t number)
  * never moves: each name is copied once, and its tag makes up for its terminator. Empty names,
  * which may have no tag, share the first byte.
  */
-static bool read_name(Record *record, Bytes bytes, char **name)
+static bool read_name(ParsedRecord *record, Bytes bytes, char **name)
 {
     *name = (char *)record->text.data;
     if (bytes.size == 0)
@@ -101,7 +101,7 @@ static void *reserve_array(Buffer *buffer, size_t count, size_t size)
     return buffer_room(buffer, count * size);
 }
 
-static bool read_field(Record *record, Bytes message, Field *field, Column *column)
+static bool read_field(ParsedRecord *record, Bytes message, Field *field, Column *column)
 {
     Slot slots[LENGTH_OF(column_types)];
 
@@ -112,7 +112,7 @@ static bool read_field(Record *record, Bytes message, Field *field, Column *colu
     return field->value.size > 0 && read_name(record, slots[COLUMN_NAME].bytes, &column->name);
 }
 
-static bool read_rows(Record *record, Slot *slots)
+static bool read_rows(ParsedRecord *record, Slot *slots)
 {
     Event *event = &record->event;
     Row *rows[] = {&event->key, &event->before, &event->after, &event->old_key, &event->new_key};
@@ -157,7 +157,7 @@ static bool read_message(Bytes encoded, Message *message)
     return true;
 }
 
-static bool read_column_schema(Record *record, Bytes message, Column *column)
+static bool read_column_schema(ParsedRecord *record, Bytes message, Column *column)
 {
     Slot slots[LENGTH_OF(column_schema_types)];
 
@@ -179,7 +179,7 @@ static bool find_column(const Table *table, Bytes name, uint32_t *index)
     return false;
 }
 
-static bool read_table_schema(Record *record, Bytes message)
+static bool read_table_schema(ParsedRecord *record, Bytes message)
 {
     /* PostgreSQL's limit on columns, which here bounds the search for the key's. */
     enum { MAX_COLUMNS = 1600 };
@@ -206,7 +206,7 @@ static bool read_table_schema(Record *record, Bytes message)
     return true;
 }
 
-static bool read_table_count(Record *record, Bytes message, TableCount *count)
+static bool read_table_count(ParsedRecord *record, Bytes message, TableCount *count)
 {
     Slot slots[LENGTH_OF(count_types)];
     char *schema;
@@ -220,7 +220,7 @@ static bool read_table_count(Record *record, Bytes message, TableCount *count)
     return true;
 }
 
-static bool read_summary(Record *record, Bytes message)
+static bool read_summary(ParsedRecord *record, Bytes message)
 {
     Slot slots[LENGTH_OF(summary_types)];
     TableCount *tables;
@@ -238,7 +238,7 @@ static bool read_summary(Record *record, Bytes message)
     return true;
 }
 
-static bool read_large(Record *record, Bytes message)
+static bool read_large(ParsedRecord *record, Bytes message)
 {
     Slot slots[LENGTH_OF(large_types)];
     char *topic;
@@ -268,7 +268,7 @@ static bool read_piece(Bytes message, Piece *piece)
     return true;
 }
 
-static bool read_details(Record *record, Slot *slots)
+static bool read_details(ParsedRecord *record, Slot *slots)
 {
     switch (record->event.op) {
     case OP_NOTIFY:
@@ -288,7 +288,7 @@ static bool read_details(Record *record, Slot *slots)
     }
 }
 
-static bool read_table_names(Record *record, const Slot *slots)
+static bool read_table_names(ParsedRecord *record, const Slot *slots)
 {
     Table *table = &record->table;
 
@@ -300,7 +300,7 @@ static bool read_table_names(Record *record, const Slot *slots)
            read_name(record, slots[EVENT_LEAF_TABLE].bytes, &table->leaf_name);
 }
 
-RecordStatus record_parse_protobuf(Record *record, Bytes value)
+RecordStatus record_parse_protobuf(ParsedRecord *record, Bytes value)
 {
     Slot slots[LENGTH_OF(event_types)];
     Event *event = &record->event;
