@@ -8,18 +8,6 @@
 
 enum { POLL_MILLIS = 100 };
 
-static bool assign_pieces(Joiner *joiner, const LargeRecord *large, Error *error)
-{
-    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
-    rd_kafka_resp_err_t code;
-
-    rd_kafka_topic_partition_list_add(list, large->topic, 0)->offset = large->offset;
-    code = rd_kafka_assign(joiner->client->handle, list);
-    rd_kafka_topic_partition_list_destroy(list);
-    return code == RD_KAFKA_RESP_ERR_NO_ERROR ||
-           kafka_fail(joiner->client, code, error, CANNOT_JOIN, large->offset, large->topic);
-}
-
 static bool take_piece(Joiner *joiner, const LargeRecord *large, uint32_t index,
                        const rd_kafka_message_t *message, Error *error)
 {
@@ -44,7 +32,8 @@ static bool take_piece(Joiner *joiner, const LargeRecord *large, uint32_t index,
 }
 
 /* The end of the partition is no failure: a commit may reach the stub's partition first. */
-static bool read_piece(Joiner *joiner, const LargeRecord *large, uint32_t index, Error *error)
+static bool read_piece(Joiner *joiner, rd_kafka_topic_t *topic, const LargeRecord *large,
+                       uint32_t index, Error *error)
 {
     Millis deadline = clock_now() + 3 * (Millis)KAFKA_REQUEST_TIMEOUT;
 
@@ -55,7 +44,7 @@ static bool read_piece(Joiner *joiner, const LargeRecord *large, uint32_t index,
 
         if (!check_not_stopped(error))
             return false;
-        message = rd_kafka_consumer_poll(joiner->client->handle, POLL_MILLIS);
+        message = rd_kafka_consume(topic, 0, POLL_MILLIS);
         if (message == NULL)
             continue;
         at_end = message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF;
@@ -68,23 +57,44 @@ static bool read_piece(Joiner *joiner, const LargeRecord *large, uint32_t index,
                       large->offset, large->topic);
 }
 
+static bool fail_to_consume(Joiner *joiner, const LargeRecord *large, Error *error)
+{
+    return kafka_fail(joiner->client, rd_kafka_last_error(), error, CANNOT_JOIN, large->offset,
+                      large->topic);
+}
+
+/* The simple consumer, because it has stopped fetching by the time that its stop returns. */
+static bool read_pieces(Joiner *joiner, rd_kafka_topic_t *topic, const LargeRecord *large,
+                        Error *error)
+{
+    bool read = true;
+
+    if (rd_kafka_consume_start(topic, 0, large->offset) != 0)
+        return fail_to_consume(joiner, large, error);
+    buffer_reset(&joiner->joined);
+    for (uint32_t i = 0; read && i < large->pieces && joiner->joined.size <= large->size; i++)
+        read = read_piece(joiner, topic, large, i, error);
+    if (rd_kafka_consume_stop(topic, 0) != 0 && read)
+        return fail_to_consume(joiner, large, error);
+    return read;
+}
+
 bool joiner_join(Joiner *joiner, const LargeRecord *large, Bytes *value, Error *error)
 {
-    rd_kafka_resp_err_t code;
+    rd_kafka_topic_t *topic;
+    bool read;
 
     if (joiner->client == NULL)
-        joiner->client = kafka_open_consumer(joiner->config, error);
-    if (joiner->client == NULL || !assign_pieces(joiner, large, error))
+        joiner->client = kafka_open_reader(joiner->config, error);
+    if (joiner->client == NULL)
         return false;
-    buffer_reset(&joiner->joined);
-    for (uint32_t i = 0; i < large->pieces && joiner->joined.size <= large->size; i++) {
-        if (!read_piece(joiner, large, i, error))
-            return false;
-    }
-    /* Or the client would go on fetching pieces that nobody has asked for. */
-    code = rd_kafka_assign(joiner->client->handle, NULL);
-    if (code != RD_KAFKA_RESP_ERR_NO_ERROR)
-        return kafka_fail(joiner->client, code, error, CANNOT_JOIN, large->offset, large->topic);
+    topic = rd_kafka_topic_new(joiner->client->handle, large->topic, NULL);
+    if (topic == NULL)
+        return fail_to_consume(joiner, large, error);
+    read = read_pieces(joiner, topic, large, error);
+    rd_kafka_topic_destroy(topic);
+    if (!read)
+        return false;
     *value = buffer_bytes(&joiner->joined);
     if (value->size != large->size || bytes_crc32(*value) != large->crc32)
         return fail(error, ERROR_FAILED,
@@ -95,8 +105,7 @@ bool joiner_join(Joiner *joiner, const LargeRecord *large, Bytes *value, Error *
 
 void joiner_free(Joiner *joiner)
 {
-    if (joiner->client != NULL)
-        kafka_close(joiner->client);
+    kafka_close(joiner->client);
     record_free(&joiner->piece);
     buffer_free(&joiner->joined);
 }

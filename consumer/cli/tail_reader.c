@@ -49,6 +49,27 @@ static bool assign_all(TailReader *reader, Error *error)
            kafka_fail(reader->client, code, error, "cannot choose the partitions to read");
 }
 
+/*
+ * Moves each partition to its offset in the list. Assigning them again would do that too, but
+ * librdkafka 2.0.2 fails an assertion if it is closed while the old fetchers are still stopping.
+ */
+static bool seek_all(TailReader *reader, Error *error)
+{
+    rd_kafka_error_t *failure =
+        rd_kafka_seek_partitions(reader->client->handle, reader->partitions, KAFKA_REQUEST_TIMEOUT);
+    rd_kafka_resp_err_t code = RD_KAFKA_RESP_ERR_NO_ERROR;
+
+    if (failure != NULL) {
+        code = rd_kafka_error_code(failure);
+        rd_kafka_error_destroy(failure);
+    }
+    for (int i = 0; code == RD_KAFKA_RESP_ERR_NO_ERROR && i < reader->partitions->cnt; i++)
+        code = reader->partitions->elems[i].err;
+    reader->progress_at = clock_now();
+    return code == RD_KAFKA_RESP_ERR_NO_ERROR ||
+           kafka_fail(reader->client, code, error, "cannot choose where to start reading");
+}
+
 static bool is_position(const rd_kafka_message_t *message)
 {
     return message->rkt != NULL && (message->err == RD_KAFKA_RESP_ERR_NO_ERROR ||
@@ -166,8 +187,10 @@ static bool start(TailReader *reader, Error *error)
         return false;
     if (reader->partitions->cnt == 0)
         return explain_no_topics(reader, has_state, error);
+    if (options->from_beginning && !options->exit_at_end)
+        return assign_all(reader, error);
     reader->ends = xcalloc((size_t)reader->partitions->cnt, sizeof(End));
-    if ((options->exit_at_end || !options->from_beginning) && !find_ends(reader, error))
+    if (!find_ends(reader, error))
         return false;
     for (int i = 0; i < reader->partitions->cnt; i++) {
         rd_kafka_topic_partition_t *partition = &reader->partitions->elems[i];
@@ -178,7 +201,7 @@ static bool start(TailReader *reader, Error *error)
         if (options->from_beginning)
             partition->offset = RD_KAFKA_OFFSET_BEGINNING;
     }
-    return assign_all(reader, error);
+    return seek_all(reader, error);
 }
 
 TailReader *tail_reader_open(const SinkConfig *config, const Options *options, Error *error)
