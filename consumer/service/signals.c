@@ -12,6 +12,7 @@ enum { STOP_DEADLINE_SECONDS = 10 };
 
 static atomic_bool stopping;
 static int stop_event = -1;
+static atomic_int also_wake = -1;
 static int exit_code_when_late;
 
 static void request_stop(int signal_number)
@@ -24,6 +25,7 @@ static void request_stop(int signal_number)
         (void)alarm(STOP_DEADLINE_SECONDS);
         if (write(stop_event, &one, sizeof(one)) < 0)
             _exit(1);
+        (void)eventfd_write(also_wake, 1); /* fails harmlessly if there is none */
     }
     errno = saved_errno;
 }
@@ -54,6 +56,11 @@ bool signals_install(int late_exit_code, Error *error)
         !handle(SIGALRM, exit_late) || !handle(SIGPIPE, SIG_IGN))
         return fail(error, ERROR_FAILED, "cannot set up signal handling: %s", strerror(errno));
     return true;
+}
+
+void signals_also_wake(int event_fd)
+{
+    also_wake = event_fd;
 }
 
 bool stop_requested(void)

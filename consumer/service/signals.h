@@ -18,6 +18,9 @@ bool stop_requested(void);
 /* Readable from the moment of the request, for poll(). Never read from it. */
 int stop_fd(void);
 
+/* Has the request also write to this eventfd, for a thread that sleeps on one. -1 for none. */
+void signals_also_wake(int event_fd);
+
 /* Fails with ERROR_STOPPED if a stop has been requested. */
 bool check_not_stopped(Error *error) MUST_CHECK;
 

@@ -1,0 +1,58 @@
+/* `walferry init`: all of a first start but the streaming. Running it again changes nothing. */
+#include "cli/commands.h"
+
+#include "observe/log.h"
+#include "pipeline/claim.h"
+
+typedef struct Patience {
+    Millis deadline;
+} Patience;
+
+static bool check_time(void *context, Error *error)
+{
+    const Patience *patience = context;
+
+    return clock_now() < patience->deadline ||
+           fail(error, ERROR_FAILED,
+                "timed out, and left no slot behind; end the transactions that are open, or raise "
+                "--timeout");
+}
+
+/* A daemon is at work: it must not be fenced, and if the pipeline is its own all is well. */
+static bool check_running(Session *session, Error *error)
+{
+    const char *slot = session->config->source.slot;
+
+    if (!session_inspect(session, error) || !session_read_state(session, error))
+        return false;
+    if (session->state.status != STATE_PRESENT)
+        return fail(error, ERROR_OPERATOR,
+                    "another process holds the lock of slot \"%s\", but there is no state in %s; "
+                    "check --slot and sink.topic_prefix, or let that process finish starting",
+                    slot, session->sink->state_location);
+    return claim_check(session, error);
+}
+
+bool command_init(const Config *config, const Options *options, Error *error)
+{
+    Patience patience = {options->timeout > 0 ? clock_now() + options->timeout : NEVER};
+    Claimant claimant = {.adopt = options->adopt};
+    Session session;
+    bool locked;
+    bool ok;
+
+    session_open(&session, config);
+    ok = session_connect(&session, error) &&
+         slot_try_lock(session.connection, config->source.slot, &locked, error);
+    if (ok) {
+        session.connection->on_wait = check_time;
+        session.connection->on_wait_context = &patience;
+        ok = locked ? claim_pipeline(&session, &claimant, error) : check_running(&session, error);
+    }
+    if (ok)
+        log_info("slot \"%s\" is ready at " LSN_FORMAT ", with its state in %s",
+                 config->source.slot, LSN_PARTS(session.state.position.lsn),
+                 session.sink->state_location);
+    session_close(&session);
+    return ok;
+}

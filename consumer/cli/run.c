@@ -1,0 +1,98 @@
+/* `walferry run`: sessions, one after another, until a stop or an error that time cannot mend. */
+#include "cli/commands.h"
+
+#include "observe/log.h"
+#include "pipeline/claim.h"
+#include "pipeline/pump.h"
+#include "service/signals.h"
+
+#define FIRST_BACKOFF 100
+#define MAX_BACKOFF SECONDS(3)
+/* A session that lasted this long was a success, and the next trouble is a new one. */
+#define HEALTHY_SESSION SECONDS(5)
+#define REPEAT_WARNING_AFTER SECONDS(30)
+
+typedef struct Service {
+    const Config *config;
+    Claimant claimant;
+    Millis started;
+    Millis backoff;
+    Lsn commit_at;
+    int64_t held_bytes; /* by the slot when the latest session looked, or -1 */
+    Error warned_of;
+    Millis warned_at;
+} Service;
+
+/* Ends only in an error. */
+static void run_session(Service *service, PumpRun *run, Error *error)
+{
+    Session session;
+
+    session_open(&session, service->config);
+    if (session_connect(&session, error) && claim_await_lock(&session, &service->claimant, error) &&
+        claim_pipeline(&session, &service->claimant, error)) {
+        Millis began = clock_now();
+
+        pump_run(&session, run, error);
+        if (clock_now() - began >= HEALTHY_SESSION) {
+            service->backoff = 0;
+            service->warned_of.message[0] = '\0';
+        }
+    }
+    service->held_bytes = session.slot.exists && !run->streamed ? session.slot.held_bytes : -1;
+    /* A login that has worked and now fails is being changed; a spare must outlast that. */
+    if (session.connection == NULL && service->claimant.has_claimed && error->kind == ERROR_USAGE)
+        error->kind = ERROR_TRANSIENT;
+    session_close(&session);
+}
+
+static bool is_worth_retrying(const Service *service, const Error *error)
+{
+    Millis patience = service->config->connect_timeout;
+
+    if (error->kind == ERROR_UNREACHABLE && !service->claimant.has_claimed &&
+        !service->claimant.had_to_wait)
+        return patience == 0 || clock_now() - service->started < patience;
+    return error_is_transient(error);
+}
+
+static void warn(Service *service, const Error *error)
+{
+    if (strcmp(error->message, service->warned_of.message) == 0 &&
+        clock_now() - service->warned_at < REPEAT_WARNING_AFTER)
+        return;
+    service->warned_of = *error;
+    service->warned_at = clock_now();
+    if (service->held_bytes < 0)
+        log_warning("%s; retrying", error->message);
+    else
+        log_warning("%s; retrying, while the slot holds %.1f MB of WAL", error->message,
+                    (double)service->held_bytes / (1024 * 1024));
+}
+
+bool command_run(const Config *config, const Options *options, Error *error)
+{
+    Service service = {.config = config, .claimant.adopt = options->adopt, .started = clock_now()};
+
+    for (;;) {
+        PumpRun run = {.announces_schemas = true, .commit_at = service.commit_at};
+
+        run_session(&service, &run, error);
+        if (stop_requested() && error_is_transient(error)) {
+            log_warning("%s", error->message);
+            return true;
+        }
+        if (is_worth_retrying(&service, error)) {
+            warn(&service, error);
+            service.backoff = millis_min(service.backoff * 2 + FIRST_BACKOFF, MAX_BACKOFF);
+            if (!pause_for(service.backoff, error))
+                return false;
+        } else if (run.abandoned > service.commit_at &&
+                   (error->kind == ERROR_OPERATOR || error->kind == ERROR_USAGE)) {
+            /* Transactions that only shared a batch with the culprit get out before we stop. */
+            service.commit_at = run.abandoned;
+        } else {
+            return false;
+        }
+    }
+}

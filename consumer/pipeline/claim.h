@@ -1,0 +1,32 @@
+/* The one path by which every start, and every recovery, becomes the pipeline's owner. */
+#ifndef WALFERRY_PIPELINE_CLAIM_H
+#define WALFERRY_PIPELINE_CLAIM_H
+
+#include "pipeline/session.h"
+
+/* What a process has to remember from one session to the next. Start with zeroes. */
+typedef struct Claimant {
+    bool adopt;       /* --adopt */
+    bool has_locked;  /* in this or an earlier session */
+    bool had_to_wait; /* for its first lock, so another daemon was using the slot */
+    bool made_slot;   /* so finding that slot with no state is no adoption */
+    bool has_claimed;
+    bool has_prepared; /* the selection has been checked and its topics made */
+} Claimant;
+
+/* Takes the slot's lock, waiting as a spare while another process has it. */
+bool claim_await_lock(Session *session, Claimant *claimant, Error *error) MUST_CHECK;
+
+/*
+ * With the lock held: checks the state against the server, fences any predecessor, checks again,
+ * and stores this process as the owner. With no state, creates or adopts the slot first.
+ */
+bool claim_pipeline(Session *session, Claimant *claimant, Error *error) MUST_CHECK;
+
+/* The read-only checks alone, for a session whose state has been read. */
+bool claim_check(Session *session, Error *error) MUST_CHECK;
+
+/* The epoch for a pipeline whose earlier ones are not known, yet which has to exceed them. */
+uint32_t claim_epoch_after_loss(void);
+
+#endif

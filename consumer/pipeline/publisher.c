@@ -1,0 +1,195 @@
+#include "pipeline/publisher.h"
+
+#include <inttypes.h>
+
+#include "format/format.h"
+#include "observe/log.h"
+
+#define ALL_PUBLISHED UINT64_MAX
+
+enum { KEY_SHOWN = 300 };
+
+void publisher_open(Publisher *publisher, Session *session)
+{
+    *publisher = (Publisher){.session = session,
+                             .emitter = emitter_new(&session->config->sink, session->sink),
+                             .announces_schemas = true};
+}
+
+void publisher_close(Publisher *publisher)
+{
+    emitter_free(publisher->emitter);
+    tally_clear(&publisher->tally);
+}
+
+static Position *position_of(const Publisher *publisher)
+{
+    return &publisher->session->state.position;
+}
+
+/* The events of one change are numbered in the order in which they are sent. */
+static bool send_event(Publisher *publisher, Event *event, Error *error)
+{
+    const EventId *latest = &publisher->latest;
+    bool same_change =
+        event->id.commit_lsn == latest->commit_lsn && event->id.ordinal == latest->ordinal;
+
+    event->id.epoch = position_of(publisher)->epoch;
+    event->id.part = same_change ? latest->part + 1 : 0;
+    publisher->latest = event->id;
+    if (publisher->first_unsaved == 0)
+        publisher->first_unsaved = clock_now();
+    return emitter_send(publisher->emitter, event, error);
+}
+
+/* The hash is stored with the announcement, so a restart neither repeats nor misses one. */
+static bool announce_schema(Publisher *publisher, const Event *change, Error *error)
+{
+    State *state = &publisher->session->state;
+    const Table *table = change->table;
+    const TableState *known = id_map_find(&state->tables, table->id);
+    Event schema;
+
+    if (!publisher->announces_schemas || (known != NULL && known->schema_hash == table->hash))
+        return true;
+    state_change_table(state, table->id)->schema_hash = table->hash;
+    schema = (Event){.op = OP_SCHEMA,
+                     .table = table,
+                     .id = change->id,
+                     .xid = change->xid,
+                     .commit_time = change->commit_time};
+    return send_event(publisher, &schema, error);
+}
+
+/* The old key's partition has to learn that its row is gone. */
+static bool send_key_change(Publisher *publisher, Event *update, Error *error)
+{
+    Event removal = *update;
+
+    removal.op = OP_DELETE;
+    removal.key = update->old_key;
+    removal.new_key = update->key;
+    removal.old_key = removal.after = (Row){0};
+    update->op = OP_INSERT;
+    update->before = (Row){0};
+    return send_event(publisher, &removal, error) && send_event(publisher, update, error);
+}
+
+static bool check_size(const Publisher *publisher, const Event *event, Error *error)
+{
+    const SourceConfig *config = &publisher->session->config->source;
+    Buffer key = {0};
+
+    if (!event->oversize)
+        return true;
+    if (event->keyless || !json_format.encode_key(event, KEY_OF_ROW, &key))
+        buffer_add_text(&key, "(none)");
+    error_set(error, ERROR_OPERATOR,
+              "the row of table \"%s\".\"%s\" with key %.*s, committed at " LSN_FORMAT
+              ", is larger than source.max_row_size (%" PRId64 " bytes)",
+              event->table->schema, event->table->name, KEY_SHOWN, buffer_text(&key),
+              LSN_PARTS(event->id.commit_lsn), config->max_row_size);
+    buffer_free(&key);
+    if (config->oversize == OVERSIZE_STOP)
+        return error_advise(error, ERROR_OPERATOR,
+                            "raise that, or set source.oversize = omit to go on with its largest "
+                            "values marked as omitted");
+    log_warning("%s; its largest values are marked as omitted", error->message);
+    return true;
+}
+
+static bool send_change(Publisher *publisher, Event *event, Error *error)
+{
+    if (!op_is_row(event->op))
+        return send_event(publisher, event, error);
+    if (!check_size(publisher, event, error) || !announce_schema(publisher, event, error))
+        return false;
+    return event->old_key.count > 0 ? send_key_change(publisher, event, error)
+                                    : send_event(publisher, event, error);
+}
+
+static bool on_begin(void *context, const Event *transaction, Error *error)
+{
+    Publisher *publisher = context;
+    const Position *position = position_of(publisher);
+    Lsn lsn = transaction->id.commit_lsn;
+
+    (void)error;
+    publisher->in_transaction = true;
+    publisher->transaction = *transaction;
+    /* One before a split transaction shows up only if a filter has changed since it was passed. */
+    if (lsn <= position->lsn || lsn < position->split_lsn)
+        publisher->next_ordinal = ALL_PUBLISHED;
+    else
+        publisher->next_ordinal = lsn == position->split_lsn ? position->split_ordinal : 0;
+    return true;
+}
+
+static bool on_event(void *context, Event *event, Error *error)
+{
+    Publisher *publisher = context;
+    bool continues_change = event->id.commit_lsn == publisher->latest.commit_lsn &&
+                            event->id.ordinal == publisher->latest.ordinal;
+
+    /* The summary of a split transaction also counts what a predecessor published. */
+    if (publisher->session->config->sink.transactions && event->op != OP_REWRITE)
+        tally_add(&publisher->tally, event->table, event->old_key.count > 0 ? 2 : 1);
+    if (!continues_change) {
+        if (event->id.ordinal < publisher->next_ordinal)
+            return true;
+        if (!publisher->between_changes(publisher->context, error))
+            return false;
+        publisher->next_ordinal = event->id.ordinal + 1;
+    }
+    return send_change(publisher, event, error);
+}
+
+static bool on_commit(void *context, uint64_t changes, Error *error)
+{
+    Publisher *publisher = context;
+    Event summary = publisher->transaction;
+    bool ok = true;
+
+    if (publisher->tally.events > 0 && publisher->next_ordinal != ALL_PUBLISHED) {
+        summary.op = OP_COMMIT;
+        summary.id.ordinal = changes;
+        summary.summary = tally_summary(&publisher->tally);
+        ok = send_event(publisher, &summary, error);
+    }
+    tally_clear(&publisher->tally);
+    if (!ok)
+        return false;
+    publisher->in_transaction = false;
+    publisher_note_progress(publisher, summary.id.commit_lsn);
+    return true;
+}
+
+EventHandler publisher_handler(Publisher *publisher)
+{
+    return (EventHandler){publisher, on_begin, on_event, on_commit};
+}
+
+void publisher_note_progress(Publisher *publisher, Lsn lsn)
+{
+    Position *position = position_of(publisher);
+
+    /* A keepalive inside a transaction tells nothing that its commit will not. */
+    if (publisher->in_transaction || lsn <= position->lsn)
+        return;
+    position->lsn = lsn;
+    if (lsn >= position->split_lsn)
+        position->split_lsn = position->split_ordinal = 0;
+}
+
+bool publisher_commit(Publisher *publisher, Error *error)
+{
+    Position *position = position_of(publisher);
+    Lsn current = publisher->transaction.id.commit_lsn;
+
+    if (publisher->in_transaction && publisher->latest.commit_lsn == current) {
+        position->split_lsn = current;
+        position->split_ordinal = publisher->next_ordinal;
+    }
+    publisher->first_unsaved = 0;
+    return session_commit(publisher->session, error);
+}

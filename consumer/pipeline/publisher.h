@@ -1,0 +1,42 @@
+/*
+ * Follows the decoded stream: skips what the position says is published, gives each remaining event
+ * its identity, sends it, and moves the position in memory. It decides nothing about time.
+ */
+#ifndef WALFERRY_PIPELINE_PUBLISHER_H
+#define WALFERRY_PIPELINE_PUBLISHER_H
+
+#include "pipeline/emitter.h"
+#include "pipeline/session.h"
+#include "pipeline/tally.h"
+#include "source/decoder.h"
+
+typedef struct Publisher {
+    Session *session;
+    Emitter *emitter;
+    bool announces_schemas;
+
+    /* Called before each change of a transaction: the only place where it may be split. */
+    bool (*between_changes)(void *context, Error *error);
+    void *context;
+
+    Millis first_unsaved; /* when the oldest uncommitted record was sent, or 0 */
+
+    bool in_transaction;
+    Event transaction;
+    uint64_t next_ordinal; /* the changes below this have been sent, now or by a predecessor */
+    EventId latest;        /* of the last event sent */
+    Tally tally;
+} Publisher;
+
+void publisher_open(Publisher *publisher, Session *session);
+void publisher_close(Publisher *publisher);
+
+EventHandler publisher_handler(Publisher *publisher);
+
+/* Every transaction whose commit starts before `lsn` has been handled. */
+void publisher_note_progress(Publisher *publisher, Lsn lsn);
+
+/* Commits what has been sent together with the position, in the middle of a transaction too. */
+bool publisher_commit(Publisher *publisher, Error *error) MUST_CHECK;
+
+#endif

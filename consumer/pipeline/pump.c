@@ -1,0 +1,165 @@
+#include "pipeline/pump.h"
+
+#include "observe/log.h"
+#include "pipeline/monitor.h"
+#include "pipeline/publisher.h"
+#include "pipeline/reader.h"
+#include "service/signals.h"
+
+/* How long a backlog may keep one commit from happening. */
+#define MAX_BATCH_TIME 500
+/* A position that only tells of other tables' WAL is stored at most this often. */
+#define IDLE_STORE_INTERVAL 500
+/* How long a stop waits for the rest of the transaction that is being published. */
+#define STOP_GRACE SECONDS(4)
+
+typedef struct Pump {
+    Session *session;
+    PumpRun *run;
+    Publisher publisher;
+    Monitor monitor;
+    Reader *reader;
+    Decoder *decoder;
+    Lsn stored;
+    Lsn last_commit_seen; /* the end of the latest transaction that was sent whole */
+    Millis stored_at;
+    Millis stop_deadline; /* NEVER until a stop is requested */
+} Pump;
+
+static Lsn position_lsn(const Pump *pump)
+{
+    return pump->session->state.position.lsn;
+}
+
+/* The slot hears of a position only after the sink has it. */
+static bool commit(Pump *pump, Error *error)
+{
+    if (!monitor_check_timeline(&pump->monitor, error) ||
+        !publisher_commit(&pump->publisher, error))
+        return false;
+    pump->stored = position_lsn(pump);
+    pump->stored_at = clock_now();
+    reader_confirm(pump->reader, pump->stored);
+    return true;
+}
+
+/* When a commit is due if nothing else happens. */
+static Millis commit_deadline(const Pump *pump)
+{
+    const Publisher *publisher = &pump->publisher;
+
+    if (publisher->first_unsaved != 0)
+        return publisher->first_unsaved +
+               (publisher->in_transaction ? pump->session->sink->max_open : MAX_BATCH_TIME);
+    if (position_lsn(pump) > pump->stored && !publisher->in_transaction)
+        return pump->stored_at + IDLE_STORE_INTERVAL;
+    return NEVER;
+}
+
+static bool commit_if_overdue(void *context, Error *error)
+{
+    Pump *pump = context;
+
+    return clock_now() < commit_deadline(pump) || commit(pump, error);
+}
+
+/* Rows wait for others only if those are here already, up to their own commit. */
+static bool commit_if_due(Pump *pump, Error *error)
+{
+    const Publisher *publisher = &pump->publisher;
+    Lsn commit_at = pump->run->commit_at;
+
+    if (!publisher->in_transaction && publisher->first_unsaved != 0 &&
+        (!queue_has_commit(reader_queue(pump->reader)) ||
+         (pump->stored < commit_at && position_lsn(pump) >= commit_at)))
+        return commit(pump, error);
+    return commit_if_overdue(pump, error);
+}
+
+static bool handle_packet(Pump *pump, Packet *packet, Error *error)
+{
+    bool ok = true;
+
+    if (packet->memory == NULL)
+        publisher_note_progress(&pump->publisher, packet->progress);
+    else
+        ok = pump->decoder->decode(pump->decoder, packet->message, error);
+    if (ok && packet->ends_transaction)
+        pump->last_commit_seen = position_lsn(pump);
+    packet_free(packet);
+    return ok;
+}
+
+/* A transaction that does not end in time is left for the next start, never split. */
+static bool stop_if_asked(Pump *pump, Error *error)
+{
+    if (!stop_requested())
+        return true;
+    if (pump->stop_deadline == NEVER)
+        pump->stop_deadline = clock_now() + STOP_GRACE;
+    if (pump->publisher.in_transaction)
+        return clock_now() < pump->stop_deadline || check_not_stopped(error);
+    return (commit_deadline(pump) == NEVER || commit(pump, error)) && check_not_stopped(error);
+}
+
+static bool turn(Pump *pump, Error *error)
+{
+    Millis deadline = millis_min(millis_min(commit_deadline(pump), pump->stop_deadline),
+                                 pump->monitor.next_round);
+    Packet packet;
+    Taken taken = queue_take(reader_queue(pump->reader), &packet, deadline);
+
+    if (taken == TAKEN_END) {
+        *error = *reader_error(pump->reader);
+        return false;
+    }
+    return (taken == TAKEN_NOTHING || handle_packet(pump, &packet, error)) &&
+           commit_if_due(pump, error) && stop_if_asked(pump, error) &&
+           (clock_now() < pump->monitor.next_round || monitor_make_round(&pump->monitor, error));
+}
+
+static bool start_reading(Pump *pump, Error *error)
+{
+    Session *session = pump->session;
+    const Config *config = session->config;
+    const Position *position = &session->state.position;
+    Feed *feed;
+
+    if (!monitor_open(&pump->monitor, session, error))
+        return false;
+    feed = (config->source.transport == TRANSPORT_STREAM ? stream_open : peek_open)(
+        session->connection, position->slot, &walferry_plugin, position->lsn, error);
+    if (feed == NULL)
+        return false;
+    if (!monitor_check_slot(&pump->monitor, error)) {
+        feed->close(feed);
+        return false;
+    }
+    pump->reader = reader_start(feed, session->connection, (size_t)config->queue_size, error);
+    return pump->reader != NULL;
+}
+
+void pump_run(Session *session, PumpRun *run, Error *error)
+{
+    Pump pump = {.session = session, .run = run, .stop_deadline = NEVER};
+
+    pump.stored = position_lsn(&pump);
+    publisher_open(&pump.publisher, session);
+    pump.publisher.announces_schemas = run->announces_schemas;
+    pump.publisher.between_changes = commit_if_overdue;
+    pump.publisher.context = &pump;
+    pump.decoder =
+        walferry_plugin.open_decoder(&session->config->source, publisher_handler(&pump.publisher));
+    run->streamed = start_reading(&pump, error);
+    if (run->streamed) {
+        log_info("streaming from " LSN_FORMAT " of slot \"%s\"", LSN_PARTS(pump.stored),
+                 session->state.position.slot);
+        while (turn(&pump, error))
+            continue;
+        reader_stop(pump.reader);
+    }
+    run->abandoned = pump.last_commit_seen > pump.stored ? pump.last_commit_seen : 0;
+    pump.decoder->close(pump.decoder);
+    publisher_close(&pump.publisher);
+    monitor_close(&pump.monitor);
+}

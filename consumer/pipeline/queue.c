@@ -1,0 +1,155 @@
+#include "pipeline/queue.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <time.h>
+
+/* What a packet costs besides its message: its node, and two allocations' headers. */
+enum { PACKET_OVERHEAD = 128 };
+
+typedef struct Node {
+    struct Node *next;
+    Packet packet;
+} Node;
+
+struct Queue {
+    size_t limit;
+    void (*on_room)(void *context);
+    void *context;
+
+    pthread_mutex_t mutex; /* guards all that follows */
+    pthread_cond_t changed;
+    Node *first;
+    Node *last;
+    size_t bytes;
+    size_t commits;
+    bool full; /* from reaching the limit until an eighth is free, so the reader reads in runs */
+    bool ended;
+    bool interrupted;
+};
+
+/* These calls fail only on a mutex that is corrupt, and going on would not be safe. */
+static void must(int result)
+{
+    if (result != 0)
+        abort();
+}
+
+Queue *queue_new(size_t limit, void (*on_room)(void *context), void *context)
+{
+    Queue *queue = xcalloc(1, sizeof(*queue));
+
+    queue->limit = limit;
+    queue->on_room = on_room;
+    queue->context = context;
+    must(pthread_mutex_init(&queue->mutex, NULL));
+    must(pthread_cond_init(&queue->changed, NULL));
+    return queue;
+}
+
+void queue_free(Queue *queue)
+{
+    while (queue->first != NULL) {
+        Node *node = queue->first;
+
+        queue->first = node->next;
+        packet_free(&node->packet);
+        free(node);
+    }
+    must(pthread_cond_destroy(&queue->changed));
+    must(pthread_mutex_destroy(&queue->mutex));
+    free(queue);
+}
+
+static void unlock_and_signal(Queue *queue)
+{
+    must(pthread_mutex_unlock(&queue->mutex));
+    must(pthread_cond_signal(&queue->changed));
+}
+
+bool queue_put(Queue *queue, const Packet *packet)
+{
+    Node *node = allocated(malloc(sizeof(*node)));
+    bool has_room;
+
+    *node = (Node){.packet = *packet};
+    must(pthread_mutex_lock(&queue->mutex));
+    *(queue->first == NULL ? &queue->first : &queue->last->next) = node;
+    queue->last = node;
+    queue->bytes += packet->message.size + PACKET_OVERHEAD;
+    queue->commits += packet->ends_transaction;
+    queue->full |= queue->bytes >= queue->limit;
+    has_room = !queue->full;
+    unlock_and_signal(queue);
+    return has_room;
+}
+
+bool queue_is_full(Queue *queue)
+{
+    bool full;
+
+    must(pthread_mutex_lock(&queue->mutex));
+    full = queue->full;
+    must(pthread_mutex_unlock(&queue->mutex));
+    return full;
+}
+
+bool queue_has_commit(Queue *queue)
+{
+    bool has_commit;
+
+    must(pthread_mutex_lock(&queue->mutex));
+    has_commit = queue->commits > 0;
+    must(pthread_mutex_unlock(&queue->mutex));
+    return has_commit;
+}
+
+void queue_end(Queue *queue)
+{
+    must(pthread_mutex_lock(&queue->mutex));
+    queue->ended = true;
+    unlock_and_signal(queue);
+}
+
+void queue_interrupt(Queue *queue)
+{
+    must(pthread_mutex_lock(&queue->mutex));
+    queue->interrupted = true;
+    unlock_and_signal(queue);
+}
+
+static void await_change(Queue *queue, Millis deadline)
+{
+    struct timespec until = {deadline / 1000, deadline % 1000 * 1000000};
+
+    while (queue->first == NULL && !queue->ended && !queue->interrupted &&
+           pthread_cond_clockwait(&queue->changed, &queue->mutex, CLOCK_MONOTONIC, &until) == 0)
+        continue;
+    queue->interrupted = false;
+}
+
+Taken queue_take(Queue *queue, Packet *packet, Millis deadline)
+{
+    bool made_room = false;
+    Taken taken = TAKEN_PACKET;
+    Node *node;
+
+    must(pthread_mutex_lock(&queue->mutex));
+    await_change(queue, deadline);
+    node = queue->first;
+    if (node != NULL) {
+        *packet = node->packet;
+        queue->first = node->next;
+        queue->bytes -= packet->message.size + PACKET_OVERHEAD;
+        queue->commits -= packet->ends_transaction;
+        made_room = queue->full && queue->bytes <= queue->limit - queue->limit / 8;
+        queue->full &= !made_room;
+    } else {
+        taken = queue->ended ? TAKEN_END : TAKEN_NOTHING;
+    }
+    must(pthread_mutex_unlock(&queue->mutex));
+    free(node);
+    if (made_room)
+        queue->on_room(queue->context);
+    return taken;
+}

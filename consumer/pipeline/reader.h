@@ -1,0 +1,26 @@
+/*
+ * The reading thread. It owns the connection while it runs, fills the queue, and keeps answering
+ * the server however long the sink takes. These functions are for the publishing thread.
+ */
+#ifndef WALFERRY_PIPELINE_READER_H
+#define WALFERRY_PIPELINE_READER_H
+
+#include "pipeline/queue.h"
+
+typedef struct Reader Reader;
+
+/* Takes the feed, also if it fails. */
+Reader *reader_start(Feed *feed, Connection *connection, size_t queue_size, Error *error);
+
+Queue *reader_queue(Reader *reader);
+
+/* The sink has stored everything up to `lsn`: the slot may go that far. */
+void reader_confirm(Reader *reader, Lsn lsn);
+
+/* Why the queue ended. Only after TAKEN_END. */
+const Error *reader_error(const Reader *reader);
+
+/* Ends the thread, after a last confirmation if the connection still works, and frees it. */
+void reader_stop(Reader *reader);
+
+#endif

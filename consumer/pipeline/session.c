@@ -1,0 +1,102 @@
+#include "pipeline/session.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+void session_open(Session *session, const Config *config)
+{
+    *session = (Session){.config = config};
+    session->sink =
+        config->sink.to_stdout ? stdout_sink_open(&config->sink) : kafka_sink_open(&config->sink);
+}
+
+void session_close(Session *session)
+{
+    /* The lock goes last, so that a spare does not start while our abort is under way. */
+    session->sink->ops->close(session->sink);
+    connection_close(session->connection);
+    state_free(&session->state);
+}
+
+bool session_connect(Session *session, Error *error)
+{
+    const SourceConfig *source = &session->config->source;
+
+    session->connection = connection_open(
+        source,
+        source->transport == TRANSPORT_STREAM ? CONNECTION_REPLICATION : CONNECTION_ORDINARY,
+        error);
+    return session->connection != NULL;
+}
+
+bool session_read_state(Session *session, Error *error)
+{
+    return session->sink->ops->read_state(session->sink, state_apply, &session->state,
+                                          &session->settled, error);
+}
+
+bool session_inspect(Session *session, Error *error)
+{
+    return slot_read(session->connection, session->config->source.slot, &session->slot, error) &&
+           server_read(session->connection, &session->server, error);
+}
+
+static bool put_state(void *context, Bytes key, Bytes value, Error *error)
+{
+    Sink *sink = context;
+
+    return sink->ops->put_state(sink, key, value, error);
+}
+
+bool session_commit(Session *session, Error *error)
+{
+    Sink *sink = session->sink;
+
+    return state_write(&session->state, sink->whole_state, put_state, sink, error) &&
+           sink->ops->commit(sink, error);
+}
+
+uint64_t session_owner_id(void)
+{
+    static uint64_t id;
+
+    while (id == 0) {
+        if (getentropy(&id, sizeof(id)) != 0)
+            id = (uint64_t)clock_wall_micros() ^ ((uint64_t)getpid() << 44);
+    }
+    return id;
+}
+
+static Owner this_process(const Server *server)
+{
+    Owner owner = {
+        .id = session_owner_id(), .server_started = server->started, .claimed = server->now};
+    char host[128] = "";
+
+    if (gethostname(host, sizeof(host) - 1) != 0)
+        host[0] = '\0';
+    print_to(owner.name, sizeof(owner.name), "%s:%d", host, (int)getpid());
+    return owner;
+}
+
+bool session_bind(Session *session, Lsn lsn, Error *error)
+{
+    Position *position = &session->state.position;
+    const Server *server = &session->server;
+    TimelineSpan span = {0};
+
+    /* A role that may not read the history does without: the start only sharpens one check. */
+    if (!server_find_timeline(session->connection, server, server->timeline, &span, error) &&
+        error->kind != ERROR_USAGE)
+        return false;
+    position->system_id = server->system_id;
+    position->timeline = server->timeline;
+    position->timeline_start = span.start;
+    position->database_oid = server->database_oid;
+    print_to(position->database, sizeof(position->database), "%s", server->database);
+    print_to(position->slot, sizeof(position->slot), "%s", session->config->source.slot);
+    position->lsn = lsn;
+    position->owner = this_process(server);
+    session->state.status = STATE_PRESENT;
+    return true;
+}

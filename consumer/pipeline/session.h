@@ -1,0 +1,44 @@
+/*
+ * A session is one hold on a pipeline: the connection with the slot's lock, the sink, and the state
+ * as read from it. Nothing in it survives an error; recovery is a new session.
+ */
+#ifndef WALFERRY_PIPELINE_SESSION_H
+#define WALFERRY_PIPELINE_SESSION_H
+
+#include "position/state.h"
+#include "sink/sink.h"
+#include "source/slot.h"
+
+typedef struct Session {
+    const Config *config;
+    Connection *connection;
+    Sink *sink;
+    State state;
+    bool settled; /* no newer state can be hidden behind an open Kafka transaction */
+    Server server;
+    Slot slot;
+} Session;
+
+/* Touches no server yet. Always pair it with session_close(). */
+void session_open(Session *session, const Config *config);
+void session_close(Session *session);
+
+/* Connects in the way that source.transport asks for. */
+bool session_connect(Session *session, Error *error) MUST_CHECK;
+
+/* Reads the state, or what has been added to it since the last call. */
+bool session_read_state(Session *session, Error *error) MUST_CHECK;
+
+/* Reads `server` and `slot`. */
+bool session_inspect(Session *session, Error *error) MUST_CHECK;
+
+/* Writes the state and commits it, together with whatever has been sent. */
+bool session_commit(Session *session, Error *error) MUST_CHECK;
+
+/* Points the position at this server, slot and LSN, with this process as its owner. */
+bool session_bind(Session *session, Lsn lsn, Error *error) MUST_CHECK;
+
+/* What this process calls itself in the state. */
+uint64_t session_owner_id(void);
+
+#endif

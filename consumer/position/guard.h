@@ -1,0 +1,36 @@
+/*
+ * Whether the stream can continue from the stored position without a gap.
+ *
+ * PostgreSQL checks none of this: it starts wherever the slot is, and accepts positions that do not
+ * exist. These are pure decisions. A refusal is ERROR_OPERATOR, and says what was stored, what was
+ * found and what can be done; ERROR_TRANSIENT means that waiting may mend it.
+ */
+#ifndef WALFERRY_POSITION_GUARD_H
+#define WALFERRY_POSITION_GUARD_H
+
+#include "position/state.h"
+#include "source/slot.h"
+
+/* `location` says where the state is kept. */
+bool guard_readable(StateStatus status, const char *location, Error *error) MUST_CHECK;
+
+/* The same cluster, database and slot name. */
+bool guard_identity(const Position *stored, const Server *server, const char *slot_name,
+                    const char *location, Error *error) MUST_CHECK;
+
+/* What was published is in this server's past. `span` is that of the stored timeline. */
+bool guard_history(const Position *stored, const Server *server, const TimelineSpan *span,
+                   Error *error) MUST_CHECK;
+
+/* An existing slot that this pipeline could read, whatever its position. */
+bool guard_slot_usable(const Slot *slot, const char *slot_name, const Server *server,
+                       Error *error) MUST_CHECK;
+
+/* The slot still holds everything after the stored position. Behind is normal. */
+bool guard_slot_position(const Position *stored, const Slot *slot, Error *error) MUST_CHECK;
+
+/* For a daemon that has been the owner: it has not been replaced by one on another server. */
+bool guard_owner(const Owner *stored, uint64_t our_id, const Server *server,
+                 Error *error) MUST_CHECK;
+
+#endif

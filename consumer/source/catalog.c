@@ -1,0 +1,124 @@
+#include "source/catalog.h"
+
+#include <stdlib.h>
+
+#include "observe/log.h"
+#include "pattern.h"
+
+/* The logged user tables `c` that hold rows, with their roots `r` in the schemas `n`. */
+#define FROM_USER_TABLES                                                                           \
+    " FROM pg_class AS c JOIN pg_class AS r ON r.oid = CASE WHEN c.relispartition"                 \
+    "  THEN pg_partition_root(c.oid) ELSE c.oid END"                                               \
+    " JOIN pg_namespace AS n ON n.oid = r.relnamespace"
+#define WHERE_USER_TABLES " WHERE c.relkind = 'r' AND c.relpersistence = 'p' AND c.oid >= 16384"
+
+bool table_is_selected(const SourceConfig *config, const char *schema, const char *table)
+{
+    const char *names[] = {schema, table};
+
+    return (pattern_list_is_empty(config->tables) ||
+            pattern_list_matches(config->tables, names, 2)) &&
+           !pattern_list_matches(config->exclude_tables, names, 2);
+}
+
+bool catalog_read(Connection *connection, Catalog *catalog, Error *error)
+{
+    PGresult *result = connection_query(
+        connection, error,
+        "SELECT c.oid, n.nspname, r.relname" FROM_USER_TABLES WHERE_USER_TABLES " ORDER BY 1");
+
+    if (result == NULL)
+        return false;
+    catalog->count = (size_t)PQntuples(result);
+    catalog->tables = xcalloc(catalog->count, sizeof(CatalogTable));
+    for (int row = 0; row < PQntuples(result); row++) {
+        CatalogTable *table = &catalog->tables[row];
+
+        table->id = (uint32_t)result_number(result, row, 0);
+        table->schema = xstrdup(PQgetvalue(result, row, 1));
+        table->name = xstrdup(PQgetvalue(result, row, 2));
+        table->selected = table_is_selected(connection->config, table->schema, table->name);
+    }
+    PQclear(result);
+    return true;
+}
+
+void catalog_free(Catalog *catalog)
+{
+    for (size_t i = 0; i < catalog->count; i++) {
+        free(catalog->tables[i].schema);
+        free(catalog->tables[i].name);
+    }
+    free(catalog->tables);
+    *catalog = (Catalog){0};
+}
+
+void catalog_warn_unmatched(const Catalog *catalog, const char *setting, const char *patterns)
+{
+    Pattern pattern;
+
+    while (pattern_list_next(&patterns, &pattern)) {
+        bool matched = false;
+
+        for (size_t i = 0; i < catalog->count && !matched; i++) {
+            const char *names[] = {catalog->tables[i].schema, catalog->tables[i].name};
+
+            matched = pattern_matches(pattern, names, 2);
+        }
+        if (!matched)
+            log_warning("the pattern %.*s in %s matches no table; check its spelling, quote a name "
+                        "that has capitals, and name a partition by its root",
+                        (int)pattern.length, pattern.text, setting);
+    }
+}
+
+static bool check_column_pattern(const SourceConfig *config, const PGresult *columns,
+                                 Pattern pattern, Error *error)
+{
+    bool matched = false;
+
+    for (int row = 0; row < PQntuples(columns); row++) {
+        const char *names[] = {PQgetvalue(columns, row, 0), PQgetvalue(columns, row, 1),
+                               PQgetvalue(columns, row, 2)};
+
+        if (!pattern_matches(pattern, names, 3))
+            continue;
+        matched = true;
+        if (result_bool(columns, row, 3) && table_is_selected(config, names[0], names[1]))
+            return fail(
+                error, ERROR_USAGE,
+                "the pattern %.*s in source.exclude_columns matches \"%s\", a key column of "
+                "\"%s\".\"%s\"; narrow the pattern, or exclude the table",
+                (int)pattern.length, pattern.text, names[2], names[0], names[1]);
+    }
+    if (!matched)
+        log_warning("the pattern %.*s in source.exclude_columns matches no column, so it keeps "
+                    "nothing back; check its spelling, and quote a name that has capitals",
+                    (int)pattern.length, pattern.text);
+    return true;
+}
+
+bool catalog_check_excluded_columns(Connection *connection, Error *error)
+{
+    const char *patterns = connection->config->exclude_columns;
+    PGresult *columns;
+    Pattern pattern;
+    bool ok = true;
+
+    if (pattern_list_is_empty(patterns))
+        return true;
+    columns = connection_query(
+        connection, error,
+        "SELECT n.nspname, r.relname, a.attname, EXISTS (SELECT FROM pg_index AS i"
+        "  WHERE i.indrelid = c.oid AND i.indimmediate AND CASE c.relreplident"
+        "   WHEN 'i' THEN i.indisreplident WHEN 'n' THEN false ELSE i.indisprimary END"
+        "  AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1]))" FROM_USER_TABLES
+        " JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attnum > 0"
+        "  AND NOT a.attisdropped" WHERE_USER_TABLES);
+    if (columns == NULL)
+        return false;
+    while (ok && pattern_list_next(&patterns, &pattern))
+        ok = check_column_pattern(connection->config, columns, pattern, error);
+    PQclear(columns);
+    return ok;
+}

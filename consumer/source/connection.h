@@ -1,0 +1,62 @@
+/* A libpq connection with fixed session settings, whose waits end on a signal or a dead server. */
+#ifndef WALFERRY_SOURCE_CONNECTION_H
+#define WALFERRY_SOURCE_CONNECTION_H
+
+#include <libpq-fe.h>
+
+#include "base/buffer.h"
+#include "base/lsn.h"
+#include "config/config.h"
+
+typedef enum ConnectionKind { CONNECTION_ORDINARY, CONNECTION_REPLICATION } ConnectionKind;
+
+/* One thread at a time may use it. */
+typedef struct Connection {
+    PGconn *pg;
+    const SourceConfig *config;
+    ConnectionKind kind;
+    bool ignores_stop; /* for the queries that an orderly stop itself needs */
+
+    /* If set, called about once a second while a query waits. False abandons the query. */
+    bool (*on_wait)(void *context, Error *error);
+    void *on_wait_context;
+} Connection;
+
+Connection *connection_open(const SourceConfig *config, ConnectionKind kind, Error *error);
+
+/* To the same server as `other`, even if the DSN lists several. */
+Connection *connection_open_beside(const Connection *other, ConnectionKind kind, Error *error);
+
+void connection_close(Connection *connection);
+
+/*
+ * Runs statements and returns the last result, for PQclear(). Replication connections take no
+ * parameters, so any text that is not ours must go through sql_add_literal().
+ */
+PGresult *connection_query(Connection *connection, Error *error, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+/* The same for a query that gives exactly one row. */
+PGresult *connection_query_row(Connection *connection, Error *error, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+/* The same for statements whose result is not wanted. */
+bool connection_execute(Connection *connection, Error *error, const char *format, ...)
+    PRINTF_LIKE(3, 4) MUST_CHECK;
+
+/* Whether a connection that has been silent for long is only waiting for a slow query. */
+bool connection_check_alive(const Connection *connection, Error *error) MUST_CHECK;
+
+/* Fills the error from a failed result, or from the connection if that is NULL. Returns false. */
+bool connection_fail(const Connection *connection, const PGresult *result, Error *error);
+
+/* Valid in SQL and in replication commands. */
+void sql_add_literal(Buffer *sql, const char *text);
+void sql_add_identifier(Buffer *sql, const char *name);
+
+/* Columns of a result. NULL reads as false or 0. */
+bool result_bool(const PGresult *result, int row, int column);
+int64_t result_number(const PGresult *result, int row, int column);
+Lsn result_lsn(const PGresult *result, int row, int column);
+
+#endif

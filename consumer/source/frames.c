@@ -1,0 +1,387 @@
+/*
+ * The decoder for our own plugin's frames (stream.proto).
+ *
+ * Rows are not unpacked: their values are passed on as slices of the frame. The rare entries go
+ * through protobuf-c. No input can make this read out of bounds.
+ */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/id_map.h"
+#include "event/row_builder.h"
+#include "observe/log.h"
+#include "source/decoder.h"
+#include "walferry/v1/stream.pb-c.h"
+#include "wire.h"
+
+enum { NOTIFICATION_CHANNEL = 1, NOTIFICATION_PAYLOAD = 2, NOTIFICATION_PID = 3 };
+enum { MESSAGE_PREFIX = 1, MESSAGE_CONTENT = 2, MESSAGE_TRANSACTIONAL = 3 };
+
+typedef struct FrameDecoder {
+    Decoder base;
+    EventHandler handler;
+    IdMap tables;
+    RowBuilder rows;
+    bool in_transaction;
+    Event transaction; /* what all of its events have in common */
+    Buffer origin;     /* outlives the frame that named it */
+} FrameDecoder;
+
+static bool malformed(Error *error, const char *what)
+{
+    return fail(error, ERROR_FAILED,
+                "the output plugin sent %s; check that the plugin and the daemon are of matching "
+                "releases",
+                what);
+}
+
+static Bytes bytes_in(const WireField *field)
+{
+    return (Bytes){field->data, field->size};
+}
+
+static WireReader reader_of(const WireField *field)
+{
+    return wire_reader(field->data, field->size);
+}
+
+static bool emit(FrameDecoder *decoder, Event *event, Error *error)
+{
+    return decoder->handler.event(decoder->handler.context, event, error);
+}
+
+static Table *copy_table(const Walferry__V1__Table *source)
+{
+    Table *table = xcalloc(1, sizeof(*table));
+
+    table->id = source->id;
+    table->schema = xstrdup(source->schema);
+    table->name = xstrdup(source->name);
+    table->leaf_schema = xstrdup(source->leaf_schema);
+    table->leaf_name = xstrdup(source->leaf_name);
+    table->identity = (ReplicaIdentity)source->replica_identity;
+    table->column_count = source->n_columns;
+    table->columns = xcalloc(source->n_columns, sizeof(Column));
+    for (size_t i = 0; i < source->n_columns; i++) {
+        const Walferry__V1__ColumnSchema *column = source->columns[i];
+
+        table->columns[i] = (Column){.name = xstrdup(column->name),
+                                     .name_length = strlen(column->name),
+                                     .type = xstrdup(column->type),
+                                     .not_null = column->not_null,
+                                     .generated = column->generated};
+    }
+    table->key_count = source->n_key;
+    table->key = xcalloc(source->n_key, sizeof(uint32_t));
+    for (size_t i = 0; i < source->n_key; i++)
+        table->key[i] = source->key[i];
+    table_compute_hash(table);
+    return table;
+}
+
+static bool decode_table(FrameDecoder *decoder, const WireField *field, Error *error)
+{
+    Walferry__V1__Table *source = walferry__v1__table__unpack(NULL, field->size, field->data);
+    bool valid = source != NULL;
+
+    for (size_t i = 0; valid && i < source->n_key; i++)
+        valid = source->key[i] < source->n_columns;
+    if (valid) {
+        table_free(id_map_remove(&decoder->tables, source->id));
+        id_map_add(&decoder->tables, copy_table(source));
+    }
+    walferry__v1__table__free_unpacked(source, NULL);
+    return valid || malformed(error, "a malformed table description");
+}
+
+static const Table *find_table(FrameDecoder *decoder, uint64_t id, Error *error)
+{
+    const Table *table = id_map_find(&decoder->tables, (uint32_t)id);
+
+    if (table == NULL)
+        (void)malformed(error, "a change to a table that it has not described");
+    return table;
+}
+
+static bool split_row(const WireField *row, size_t columns, Bytes *values)
+{
+    WireReader reader = reader_of(row);
+    WireField field;
+    size_t count = 0;
+
+    while (wire_next(&reader, &field)) {
+        if (field.number != ROW_VALUES)
+            continue;
+        if (count == columns)
+            return false;
+        values[count++] = bytes_in(&field);
+    }
+    return count == columns && !reader.malformed;
+}
+
+static bool decode_change(FrameDecoder *decoder, const WireField *change, Event *event,
+                          Error *error)
+{
+    WireReader reader = reader_of(change);
+    WireField field;
+    WireField before = {0};
+    WireField after = {0};
+    uint64_t table_id = 0;
+    const Table *table;
+
+    while (wire_next(&reader, &field)) {
+        if (field.number == CHANGE_TABLE_ID)
+            table_id = field.value;
+        else if (field.number == CHANGE_BEFORE)
+            before = field;
+        else if (field.number == CHANGE_AFTER)
+            after = field;
+        else if (field.number == CHANGE_OVERSIZE)
+            event->oversize = field.value != 0;
+    }
+    table = find_table(decoder, table_id, error);
+    if (table == NULL)
+        return false;
+    row_builder_start(&decoder->rows, table);
+    if (reader.malformed || (after.number == 0) != (event->op == OP_DELETE) ||
+        (before.number != 0 && !split_row(&before, table->column_count, decoder->rows.before)) ||
+        (after.number != 0 && !split_row(&after, table->column_count, decoder->rows.after)))
+        return malformed(error, "a row that does not fit its table");
+    row_builder_finish(&decoder->rows, before.number != 0, after.number != 0, event);
+    return emit(decoder, event, error);
+}
+
+static bool decode_truncate(FrameDecoder *decoder, const WireField *field, Event *event,
+                            Error *error)
+{
+    Walferry__V1__Truncate *truncate =
+        walferry__v1__truncate__unpack(NULL, field->size, field->data);
+    bool ok = true;
+
+    if (truncate == NULL)
+        return malformed(error, "a malformed truncate");
+    for (size_t i = 0; ok && i < truncate->n_table_ids; i++) {
+        event->table = find_table(decoder, truncate->table_ids[i], error);
+        ok = event->table != NULL;
+        if (ok) {
+            event->op = table_is_leaf(event->table) ? OP_TRUNCATE_PARTITION : OP_TRUNCATE;
+            ok = emit(decoder, event, error);
+        }
+    }
+    walferry__v1__truncate__free_unpacked(truncate, NULL);
+    return ok;
+}
+
+static bool decode_notification(FrameDecoder *decoder, const WireField *entry, Event *event,
+                                Error *error)
+{
+    WireReader reader = reader_of(entry);
+    WireField field;
+
+    event->op = OP_NOTIFY;
+    event->notification = (Notification){.channel = bytes_of("")};
+    while (wire_next(&reader, &field)) {
+        if (field.number == NOTIFICATION_CHANNEL)
+            event->notification.channel = bytes_in(&field);
+        else if (field.number == NOTIFICATION_PAYLOAD)
+            event->notification.payload = bytes_in(&field);
+        else if (field.number == NOTIFICATION_PID)
+            event->notification.pid = (uint32_t)field.value;
+    }
+    if (reader.malformed || event->notification.payload.size == 0)
+        return malformed(error, "a malformed notification");
+    return emit(decoder, event, error);
+}
+
+static bool decode_message(FrameDecoder *decoder, const WireField *entry, Event *event,
+                           Error *error)
+{
+    WireReader reader = reader_of(entry);
+    WireField field;
+
+    event->op = OP_MESSAGE;
+    event->message = (Message){.prefix = bytes_of("")};
+    while (wire_next(&reader, &field)) {
+        if (field.number == MESSAGE_PREFIX)
+            event->message.prefix = bytes_in(&field);
+        else if (field.number == MESSAGE_CONTENT)
+            event->message.content = bytes_in(&field);
+        else if (field.number == MESSAGE_TRANSACTIONAL)
+            event->message.transactional = field.value != 0;
+    }
+    return reader.malformed ? malformed(error, "a malformed message") : emit(decoder, event, error);
+}
+
+static bool decode_kind(FrameDecoder *decoder, const WireField *kind, Event *event, Error *error)
+{
+    switch (kind->number) {
+    case ENTRY_INSERT:
+        event->op = OP_INSERT;
+        return decode_change(decoder, kind, event, error);
+    case ENTRY_UPDATE:
+        event->op = OP_UPDATE;
+        return decode_change(decoder, kind, event, error);
+    case ENTRY_DELETE:
+        event->op = OP_DELETE;
+        return decode_change(decoder, kind, event, error);
+    case ENTRY_TRUNCATE:
+        return decode_truncate(decoder, kind, event, error);
+    case ENTRY_TABLE:
+        return decode_table(decoder, kind, error);
+    case ENTRY_FORGET:
+        table_free(id_map_remove(&decoder->tables, (uint32_t)kind->value));
+        return true;
+    case ENTRY_REWRITE:
+        event->op = OP_REWRITE;
+        event->table = find_table(decoder, kind->value, error);
+        return event->table != NULL && emit(decoder, event, error);
+    case ENTRY_NOTIFICATION:
+        return decode_notification(decoder, kind, event, error);
+    case ENTRY_MESSAGE:
+        return decode_message(decoder, kind, event, error);
+    case ENTRY_REJECTED:
+        log_warning("skipped a message in transaction %" PRIu64 ": %.*s", event->xid,
+                    (int)(kind->size < 200 ? kind->size : 200), (const char *)kind->data);
+        return true;
+    default:
+        /* Skipping it could be a silent gap. */
+        return malformed(error, "a kind of entry that this daemon does not know");
+    }
+}
+
+static bool decode_entry(FrameDecoder *decoder, const WireField *entry, Error *error)
+{
+    WireReader reader = reader_of(entry);
+    WireField field;
+    WireField kind = {0};
+    Event event = decoder->transaction;
+
+    while (wire_next(&reader, &field)) {
+        if (field.number == ENTRY_ORDINAL)
+            event.id.ordinal = field.value;
+        else if (field.number <= ENTRY_REJECTED)
+            kind = field;
+    }
+    if (reader.malformed || !decoder->in_transaction)
+        return malformed(error, "a malformed entry");
+    return decode_kind(decoder, &kind, &event, error);
+}
+
+static bool decode_begin(FrameDecoder *decoder, const WireField *begin, Error *error)
+{
+    WireReader reader = reader_of(begin);
+    WireField field;
+    Event *transaction = &decoder->transaction;
+
+    *transaction = (Event){0};
+    decoder->origin.size = 0;
+    while (wire_next(&reader, &field)) {
+        if (field.number == BEGIN_COMMIT_LSN)
+            transaction->id.commit_lsn = field.value;
+        else if (field.number == BEGIN_XID)
+            transaction->xid = field.value;
+        else if (field.number == BEGIN_COMMIT_TIME)
+            transaction->commit_time = (int64_t)field.value;
+        else if (field.number == BEGIN_ORIGIN)
+            buffer_add(&decoder->origin, field.data, field.size);
+    }
+    transaction->origin = buffer_bytes(&decoder->origin);
+    if (reader.malformed || decoder->in_transaction || transaction->id.commit_lsn == 0)
+        return malformed(error, "a misplaced or malformed begin");
+    decoder->in_transaction = true;
+    return decoder->handler.begin(decoder->handler.context, transaction, error);
+}
+
+static bool decode_commit(FrameDecoder *decoder, const WireField *commit, Error *error)
+{
+    WireReader reader = reader_of(commit);
+    WireField field;
+    uint64_t changes = 0;
+
+    while (wire_next(&reader, &field)) {
+        if (field.number == COMMIT_CHANGES)
+            changes = field.value;
+    }
+    if (reader.malformed || !decoder->in_transaction)
+        return malformed(error, "a misplaced or malformed commit");
+    decoder->in_transaction = false;
+    return decoder->handler.commit(decoder->handler.context, changes, error);
+}
+
+static bool decode_frame(Decoder *base, Bytes frame, Error *error)
+{
+    FrameDecoder *decoder = (FrameDecoder *)base;
+    WireReader reader = wire_reader(frame.data, frame.size);
+    WireField field;
+    bool ok = true;
+
+    while (ok && wire_next(&reader, &field)) {
+        if (field.number == FRAME_ENTRIES)
+            ok = decode_entry(decoder, &field, error);
+        else if (field.number == FRAME_BEGIN)
+            ok = decode_begin(decoder, &field, error);
+        else if (field.number == FRAME_COMMIT)
+            ok = decode_commit(decoder, &field, error);
+    }
+    return ok && (!reader.malformed || malformed(error, "a malformed frame"));
+}
+
+static bool frame_has_commit(Bytes frame)
+{
+    WireReader reader = wire_reader(frame.data, frame.size);
+    WireField field;
+
+    while (wire_next(&reader, &field)) {
+        if (field.number == FRAME_COMMIT)
+            return true;
+    }
+    return false;
+}
+
+static void close_decoder(Decoder *base)
+{
+    FrameDecoder *decoder = (FrameDecoder *)base;
+
+    id_map_clear(&decoder->tables, table_free);
+    row_builder_free(&decoder->rows);
+    buffer_free(&decoder->origin);
+    free(decoder);
+}
+
+static Decoder *open_decoder(const SourceConfig *config, EventHandler handler)
+{
+    FrameDecoder *decoder = xcalloc(1, sizeof(*decoder));
+
+    (void)config; /* the plugin has applied the selection */
+    decoder->base = (Decoder){.decode = decode_frame, .close = close_decoder};
+    decoder->handler = handler;
+    return &decoder->base;
+}
+
+static void list_options(const SourceConfig *config,
+                         void (*add)(Buffer *sql, const char *name, const char *value), Buffer *sql)
+{
+    char max_row_bytes[24];
+    const char *options[][2] = {
+        {"proto_version", "1"},
+        {"tables", config->tables},
+        {"exclude_tables", config->exclude_tables},
+        {"exclude_columns", config->exclude_columns},
+        {"operations", config->operations},
+        {"origins", config->origins},
+        {"exclude_origins", config->exclude_origins},
+        {"message_prefixes", config->message_prefixes},
+        {"max_row_bytes", max_row_bytes},
+    };
+
+    print_to(max_row_bytes, sizeof(max_row_bytes), "%" PRId64, config->max_row_size);
+    for (size_t i = 0; i < LENGTH_OF(options); i++)
+        add(sql, options[i][0], options[i][1]);
+}
+
+const Plugin walferry_plugin = {
+    .name = "walferry",
+    .list_options = list_options,
+    .ends_transaction = frame_has_commit,
+    .open_decoder = open_decoder,
+};

@@ -1,0 +1,267 @@
+/*
+ * The SQL transport, for servers that allow no replication connection.
+ *
+ * Each round reads the end of WAL, peeks up to it, waits until the sink has stored what came, and
+ * only then advances the slot. The end is read first because a commit that lands during the peek
+ * must stay ahead of the slot. The functions that consume changes are never used: they move the
+ * slot before anything is stored.
+ */
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+
+#include "source/slot.h"
+#include "source/transport.h"
+
+/* The server builds a round's whole result before it sends any; it stops only between commits. */
+enum { MESSAGES_PER_ROUND = 10000, FIRST_PAUSE = 10 };
+
+enum { COLUMN_LSN, COLUMN_DATA, COLUMN_SLOT_POSITION };
+
+typedef enum Phase { RESTING, FETCHING, AWAITING_STORE } Phase;
+
+typedef struct Peek {
+    Feed base;
+    Connection *connection;
+    const Plugin *plugin;
+    char *slot;
+    Buffer options;
+
+    Phase phase;
+    Lsn advanced;    /* where we have put the slot */
+    Lsn peeked;      /* everything before this has been passed on */
+    Lsn round_end;   /* the end of WAL when this round began */
+    Lsn last_commit; /* the latest that was passed on */
+    int messages;    /* in this round */
+    Millis pause;
+    Millis next_round;
+    Millis last_heard;
+} Peek;
+
+/* A peek starts wherever the slot is, so anyone who moves the slot makes it skip. */
+static bool check_unmoved(Peek *peek, Lsn slot_position, Error *error)
+{
+    return (slot_position != 0 && slot_position <= peek->base.stored) ||
+           fail(error, ERROR_TRANSIENT, "something else has moved or dropped slot \"%s\"",
+                peek->slot);
+}
+
+static bool read_positions(Peek *peek, Lsn *wal_end, Error *error)
+{
+    PGresult *result = connection_query_row(
+        peek->connection, error,
+        "SELECT " SQL_WAL_END ", (SELECT confirmed_flush_lsn FROM pg_replication_slots"
+        " WHERE slot_name = '%s')",
+        peek->slot);
+
+    if (result == NULL)
+        return false;
+    *wal_end = result_lsn(result, 0, 0);
+    peek->advanced = result_lsn(result, 0, 1);
+    PQclear(result);
+    return check_unmoved(peek, peek->advanced, error);
+}
+
+static bool advance(Peek *peek, Error *error)
+{
+    if (peek->base.stored <= peek->advanced)
+        return true;
+    peek->advanced = peek->base.stored;
+    return connection_execute(peek->connection, error,
+                              "SELECT pg_replication_slot_advance('%s', '" LSN_FORMAT "')",
+                              peek->slot, LSN_PARTS(peek->advanced));
+}
+
+static void rest(Peek *peek, bool found_work)
+{
+    const SourceConfig *config = peek->connection->config;
+    /* The server would end a session that rests for a whole timeout. */
+    Millis longest = millis_min(config->poll_interval, config->timeout / 4);
+
+    peek->pause = found_work ? 0 : millis_min(peek->pause * 2 + FIRST_PAUSE, longest);
+    peek->next_round = clock_now() + peek->pause;
+    peek->phase = RESTING;
+}
+
+/* The subquery runs when the first row is ready, which is after the whole peek. */
+static bool send_peek(Peek *peek, Error *error)
+{
+    PGconn *pg = peek->connection->pg;
+    char *sql = xprintf("SELECT lsn::text, data, (SELECT confirmed_flush_lsn::text"
+                        " FROM pg_replication_slots WHERE slot_name = '%s')"
+                        " FROM pg_logical_slot_peek_binary_changes('%s', '" LSN_FORMAT "', %d%s)",
+                        peek->slot, peek->slot, LSN_PARTS(peek->round_end), MESSAGES_PER_ROUND,
+                        buffer_text(&peek->options));
+    bool sent = PQsendQueryParams(pg, sql, 0, NULL, NULL, NULL, NULL, 1) && PQsetSingleRowMode(pg);
+
+    free(sql);
+    peek->phase = FETCHING;
+    peek->messages = 0;
+    peek->last_heard = clock_now();
+    return sent || connection_fail(peek->connection, NULL, error);
+}
+
+static bool begin_round(Peek *peek, Error *error)
+{
+    if (!read_positions(peek, &peek->round_end, error) || !advance(peek, error))
+        return false;
+    if (peek->round_end > peek->peeked)
+        return send_peek(peek, error);
+    rest(peek, false);
+    return true;
+}
+
+static ReadResult end_round(Peek *peek, Packet *packet, Error *error)
+{
+    Lsn wal_end;
+
+    if (!read_positions(peek, &wal_end, error))
+        return READ_FAILED;
+    /* A round that was cut short vouches only for what it brought. */
+    peek->peeked = peek->messages < MESSAGES_PER_ROUND ? peek->round_end : peek->last_commit;
+    if (peek->messages > 0)
+        peek->phase = AWAITING_STORE;
+    else
+        rest(peek, false);
+    *packet = (Packet){.progress = peek->peeked};
+    return READ_PACKET;
+}
+
+static bool take_row(Peek *peek, const PGresult *row, Packet *packet, Error *error)
+{
+    size_t size = (size_t)PQgetlength(row, 0, COLUMN_DATA);
+
+    if (peek->messages++ == 0 &&
+        !check_unmoved(peek, result_lsn(row, 0, COLUMN_SLOT_POSITION), error))
+        return false;
+    *packet = (Packet){.memory = xmemdup(PQgetvalue(row, 0, COLUMN_DATA), size)};
+    packet->message = (Bytes){packet->memory, size};
+    packet->ends_transaction = peek->plugin->ends_transaction(packet->message);
+    if (packet->ends_transaction)
+        peek->last_commit = result_lsn(row, 0, COLUMN_LSN);
+    return true;
+}
+
+static ReadResult read_packet(Feed *feed, Packet *packet, Error *error)
+{
+    Peek *peek = (Peek *)feed;
+    PGconn *pg = peek->connection->pg;
+
+    while (peek->phase == FETCHING && !PQisBusy(pg)) {
+        PGresult *result = PQgetResult(pg);
+        ExecStatusType status = PQresultStatus(result);
+        bool ok = true;
+
+        if (result == NULL)
+            return end_round(peek, packet, error);
+        if (status == PGRES_SINGLE_TUPLE)
+            ok = take_row(peek, result, packet, error);
+        else if (status != PGRES_TUPLES_OK)
+            ok = connection_fail(peek->connection, result, error) ||
+                 slot_explain_failure(peek->connection, error);
+        PQclear(result);
+        if (!ok)
+            return READ_FAILED;
+        if (status == PGRES_SINGLE_TUPLE)
+            return READ_PACKET;
+    }
+    return READ_NOTHING;
+}
+
+/* `readable` may be NULL to leave the socket alone. */
+static bool sleep_until(Peek *peek, Millis until, int wake_fd, bool *readable, Error *error)
+{
+    struct pollfd fds[] = {
+        {.fd = readable != NULL ? PQsocket(peek->connection->pg) : -1, .events = POLLIN},
+        {.fd = wake_fd, .events = POLLIN}};
+
+    if (poll(fds, LENGTH_OF(fds), clock_until(until)) < 0 && errno != EINTR)
+        return fail(error, ERROR_FAILED, "cannot wait for PostgreSQL: %s", strerror(errno));
+    if (readable != NULL)
+        *readable = fds[0].revents != 0;
+    return true;
+}
+
+static bool await_rows(Peek *peek, int wake_fd, bool wants_input, Error *error)
+{
+    Connection *connection = peek->connection;
+    bool readable = false;
+
+    if (!sleep_until(peek, clock_now() + SECONDS(1), wake_fd, wants_input ? &readable : NULL,
+                     error))
+        return false;
+    if (!readable && wants_input) {
+        if (clock_now() - peek->last_heard < connection->config->timeout)
+            return true;
+        if (!connection_check_alive(connection, error))
+            return false;
+    }
+    peek->last_heard = clock_now();
+    return !readable || PQconsumeInput(connection->pg) || connection_fail(connection, NULL, error);
+}
+
+/* The session holds the lock, and must not look frozen while the sink is slow. */
+static bool await_store(Peek *peek, int wake_fd, Error *error)
+{
+    Millis interval = millis_min(SECONDS(1), peek->connection->config->timeout / 4);
+
+    if (clock_now() - peek->last_heard >= interval) {
+        peek->last_heard = clock_now();
+        if (!connection_execute(peek->connection, error, "SELECT"))
+            return false;
+    }
+    return sleep_until(peek, peek->last_heard + interval, wake_fd, NULL, error);
+}
+
+static bool wait_for_work(Feed *feed, int wake_fd, bool wants_input, Error *error)
+{
+    Peek *peek = (Peek *)feed;
+
+    if (peek->phase == FETCHING)
+        return await_rows(peek, wake_fd, wants_input, error);
+    if (peek->phase == AWAITING_STORE) {
+        if (feed->stored < peek->last_commit)
+            return await_store(peek, wake_fd, error);
+        rest(peek, true);
+    }
+    if (clock_now() >= peek->next_round)
+        return begin_round(peek, error);
+    return advance(peek, error) && sleep_until(peek, peek->next_round, wake_fd, NULL, error);
+}
+
+static bool finish(Feed *feed, Error *error)
+{
+    Peek *peek = (Peek *)feed;
+
+    /* In the middle of a peek there is nothing to confirm that the next start will not. */
+    return peek->phase == FETCHING || advance(peek, error);
+}
+
+static void close_peek(Feed *feed)
+{
+    Peek *peek = (Peek *)feed;
+
+    buffer_free(&peek->options);
+    free(peek->slot);
+    free(peek);
+}
+
+static void add_option(Buffer *sql, const char *name, const char *value)
+{
+    buffer_printf(sql, ", '%s', ", name);
+    sql_add_literal(sql, value);
+}
+
+Feed *peek_open(Connection *connection, const char *slot, const Plugin *plugin, Lsn start,
+                Error *error)
+{
+    Peek *peek = xcalloc(1, sizeof(*peek));
+
+    (void)error; /* nothing is asked of the server before the first round */
+    peek->base = (Feed){read_packet, wait_for_work, finish, close_peek, .stored = start};
+    peek->connection = connection;
+    peek->plugin = plugin;
+    peek->slot = xstrdup(slot);
+    plugin->list_options(connection->config, add_option, &peek->options);
+    return &peek->base;
+}
