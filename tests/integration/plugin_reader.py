@@ -17,8 +17,8 @@ NULL = Value(null=True)
 UNCHANGED = Value(unchanged=True)
 OMITTED = Value(omitted=True)
 
-PEEK = """SELECT data
-          FROM pg_logical_slot_peek_binary_changes(%s, NULL, NULL, VARIADIC %s::pg_catalog.text[])"""
+PEEK = """SELECT data FROM pg_logical_slot_peek_binary_changes(
+              %s, NULL, NULL, VARIADIC %s::pg_catalog.text[])"""
 
 
 def parse(data: bytes) -> Any:

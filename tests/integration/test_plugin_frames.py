@@ -5,11 +5,11 @@ import time
 
 import psycopg
 import pytest
-from plugin_reader import Slot, parse, rows_of
 
 from harness import Database, Installation
 from harness.installation import clean_environment
 from harness.process import run
+from plugin_reader import Slot, parse, rows_of
 
 FRAME_SIZE = 64 * 1024
 

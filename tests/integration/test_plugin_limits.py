@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
-from plugin_reader import NULL, OMITTED, Slot, Value, rows_of
 
 from harness import Database, stream_pb2, wait_until
 from harness.installation import clean_environment
 from harness.process import Process
+from plugin_reader import NULL, OMITTED, Slot, Value, rows_of
 
 ONE = Value(integer=1)
 
@@ -23,9 +23,7 @@ def encoded_size(*values: object) -> int:
 def test_the_largest_values_go_first_and_the_limit_is_exact(db: Database) -> None:
     db.sql("CREATE TABLE t (id text PRIMARY KEY, a text, b bytea, c text, d int)")
     slot = Slot(db)
-    db.sql(
-        "INSERT INTO t VALUES (repeat('k', 900), repeat('a', 300), repeat('b', 9000)::bytea, 'cccc')"
-    )
+    db.sql("INSERT INTO t VALUES (%s, %s, %s, 'cccc')", ["k" * 900, "a" * 300, b"b" * 9000])
     key, a, c = Value(text="k" * 900), Value(text="a" * 300), Value(text="cccc")
     steps = [
         [key, a, Value(bytea=b"b" * 9000), c, NULL],

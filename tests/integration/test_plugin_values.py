@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import pytest
-from plugin_reader import NULL, Slot, Value, rows_of
 
 from harness import Database
+from plugin_reader import NULL, Slot, Value, rows_of
 
 
 def array(*elements: Any, dims: list[tuple[int, int]] | None = None, delimiter: str = "") -> Any:
