@@ -39,7 +39,7 @@ def pytest_runtest_makereport(
         logs += [fixtures["postgres"].log_path] if "postgres" in fixtures else []
         for log in logs:
             if "data" not in log.parts:  # Kafka's segments end in .log as well
-                report.sections.append((str(log), tail(log, lines=25)))
+                report.sections.append((str(log), tail(log, lines=12)))
     return report
 
 

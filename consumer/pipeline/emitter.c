@@ -142,9 +142,9 @@ static bool choose_key(const Emitter *emitter, const Event *event, Buffer *buffe
 {
     KeyKind kind = KEY_OF_EVENT;
 
-    record->partition = PARTITION_BY_KEY;
     if (!emitter->sink->keyed)
         return true;
+    record->partition = PARTITION_BY_KEY;
     if (event->op == OP_NOTIFY || event->op == OP_MESSAGE) {
         record->key = event->op == OP_NOTIFY ? event->notification.channel : event->message.prefix;
         return true;

@@ -186,11 +186,12 @@ static rd_kafka_resp_err_t request_metadata(KafkaClient *client, rd_kafka_topic_
     rd_kafka_resp_err_t code;
 
     for (Millis patience = 1000;; patience *= 2) {
-        client->all_brokers_down = false;
         code = rd_kafka_metadata(client->handle, topic == NULL, topic, metadata,
                                  (int)millis_min(patience, clock_until(deadline)));
-        if (code == RD_KAFKA_RESP_ERR_NO_ERROR)
+        if (code == RD_KAFKA_RESP_ERR_NO_ERROR) {
+            client->all_brokers_down = false;
             return code;
+        }
         (void)rd_kafka_poll(client->handle, 0);
         if (clock_now() >= deadline || stop_requested() ||
             (code == RD_KAFKA_RESP_ERR__TRANSPORT && client->all_brokers_down && patience > 1000))

@@ -29,7 +29,6 @@ def _carry(backlog: Backlog, brokers: str, folder: Path) -> Sample:
     with Pipeline(db, brokers, folder, slot=f"run_{secrets.token_hex(4)}") as pipeline:
         copy = "SELECT pg_copy_logical_replication_slot(%s, %s)"
         db.sql(copy, [backlog.slot("walferry"), pipeline.slot])
-        pipeline.settings["snapshot.mode"] = "never"
 
         started = time.perf_counter()
         daemon = pipeline.spawn("run", "--adopt")

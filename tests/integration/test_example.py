@@ -17,7 +17,6 @@ def subscribe(brokers: str, topic: str) -> list[str]:
 
 
 def test_prints_the_daemons_events(pipeline: Pipeline) -> None:
-    pipeline.settings.update({"snapshot.mode": "never", "sink.partitions": 1})
     pipeline.db.sql("CREATE TABLE orders (id int PRIMARY KEY, item text, total numeric)")
     pipeline.start()
     pipeline.db.psql(
