@@ -76,9 +76,11 @@ def test_keepalives_are_answered_while_all_is_filtered(db: Database) -> None:
         db.sql(f"""SELECT count(pg_logical_emit_message(true, repeat('a', 1000), ''))
                    FROM generate_series(1, {count});
                    SELECT pg_logical_emit_message(true, 'last', '')""")
+        # The server checks the timeout only after a write, so the proof is the frame after next.
+        db.sql("SELECT pg_logical_emit_message(true, 'last', '')")
         started = time.monotonic()
         frames = slot.stream(dsn, message_prefixes=f"last, *{'a' * 500}b")
-        assert frames[-1].commit.changes == count + 1
+        assert [frame.commit.changes for frame in frames[-2:]] == [count + 1, 1]
         if time.monotonic() - started > 2.5:
             return
     pytest.fail("the filtering never took long enough to prove anything")
