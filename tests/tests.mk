@@ -22,16 +22,16 @@ provision:
 	@$(PROVISION)
 
 test: provision
-	@$(MAKE) --no-print-directory daemon plugin unit
+	@$(MAKE) --no-print-directory -j$$(nproc) daemon plugin unit
 	$(PYTEST) -n $(TEST_JOBS) -m 'not slow' $(PYTEST_ARGS)
 
 test-all: provision
-	@$(MAKE) --no-print-directory daemon plugin unit
+	@$(MAKE) --no-print-directory -j$$(nproc) daemon plugin unit
 	$(PYTEST) -n $(TEST_JOBS) $(PYTEST_ARGS)
 
 lint:
 	@$(PROVISION) lint
-	@$(MAKE) --no-print-directory lint-c
+	@$(MAKE) --no-print-directory -j$$(nproc) lint-c
 	$(RUFF) check
 	$(RUFF) format --check
 	shellcheck $(SHELL_SCRIPTS)

@@ -23,6 +23,12 @@ typedef struct Service {
     Millis warned_at;
 } Service;
 
+/* As owner or as spare: its addresses are known to be right. */
+static bool is_established(const Service *service)
+{
+    return service->claimant.has_claimed || service->claimant.had_to_wait;
+}
+
 /* Ends only in an error. */
 static void run_session(Service *service, PumpRun *run, Error *error)
 {
@@ -41,7 +47,7 @@ static void run_session(Service *service, PumpRun *run, Error *error)
     }
     service->held_bytes = session.slot.exists && !run->streamed ? session.slot.held_bytes : -1;
     /* A login that has worked and now fails is being changed; a spare must outlast that. */
-    if (session.connection == NULL && service->claimant.has_claimed && error->kind == ERROR_USAGE)
+    if (session.connection == NULL && is_established(service) && error->kind == ERROR_USAGE)
         error->kind = ERROR_TRANSIENT;
     session_close(&session);
 }
@@ -50,8 +56,7 @@ static bool is_worth_retrying(const Service *service, const Error *error)
 {
     Millis patience = service->config->connect_timeout;
 
-    if (error->kind == ERROR_UNREACHABLE && !service->claimant.has_claimed &&
-        !service->claimant.had_to_wait)
+    if (error->kind == ERROR_UNREACHABLE && !is_established(service))
         return patience == 0 || clock_now() - service->started < patience;
     return error_is_transient(error);
 }
@@ -75,7 +80,7 @@ bool command_run(const Config *config, const Options *options, Error *error)
     Service service = {.config = config, .claimant.adopt = options->adopt, .started = clock_now()};
 
     for (;;) {
-        PumpRun run = {.announces_schemas = true, .commit_at = service.commit_at};
+        PumpRun run = {.commit_at = service.commit_at};
 
         run_session(&service, &run, error);
         if (stop_requested() && error_is_transient(error)) {

@@ -34,7 +34,7 @@ static bool output_is_closed(void)
 bool command_watch(const Config *config, const Options *options, Error *error)
 {
     Config own = *config;
-    PumpRun run = {.announces_schemas = false};
+    PumpRun run = {0};
     char slot[64] = "";
     Session session;
     bool locked;

@@ -49,5 +49,7 @@ bool monitor_check_timeline(Monitor *monitor, Error *error)
 bool monitor_make_round(Monitor *monitor, Error *error)
 {
     monitor->next_round = clock_now() + ROUND_INTERVAL;
-    return server_check_asynchronous(monitor->connection, error);
+    /* Ends the session at a shutdown, for which a sender would first work off its whole backlog. */
+    return connection_execute(monitor->connection, error, "SELECT") &&
+           server_check_asynchronous(monitor->connection, error);
 }

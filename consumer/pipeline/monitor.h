@@ -26,7 +26,7 @@ bool monitor_check_slot(Monitor *monitor, Error *error) MUST_CHECK;
  */
 bool monitor_check_timeline(Monitor *monitor, Error *error) MUST_CHECK;
 
-/* At `next_round`: the checks of settings that a reload can change. */
+/* At `next_round`: that the server is up, and the settings that a reload can change. */
 bool monitor_make_round(Monitor *monitor, Error *error) MUST_CHECK;
 
 #endif

@@ -7,13 +7,15 @@
 
 #define ALL_PUBLISHED UINT64_MAX
 
+/* Apart from the others, so that a row's identity does not depend on whether one was due. */
+#define SCHEMA_PART UINT32_MAX
+
 enum { KEY_SHOWN = 300 };
 
 void publisher_open(Publisher *publisher, Session *session)
 {
     *publisher = (Publisher){.session = session,
-                             .emitter = emitter_new(&session->config->sink, session->sink),
-                             .announces_schemas = true};
+                             .emitter = emitter_new(&session->config->sink, session->sink)};
 }
 
 void publisher_close(Publisher *publisher)
@@ -27,6 +29,14 @@ static Position *position_of(const Publisher *publisher)
     return &publisher->session->state.position;
 }
 
+static bool emit(Publisher *publisher, Event *event, Error *error)
+{
+    event->id.epoch = position_of(publisher)->epoch;
+    if (publisher->first_unsaved == 0)
+        publisher->first_unsaved = clock_now();
+    return emitter_send(publisher->emitter, event, error);
+}
+
 /* The events of one change are numbered in the order in which they are sent. */
 static bool send_event(Publisher *publisher, Event *event, Error *error)
 {
@@ -34,12 +44,9 @@ static bool send_event(Publisher *publisher, Event *event, Error *error)
     bool same_change =
         event->id.commit_lsn == latest->commit_lsn && event->id.ordinal == latest->ordinal;
 
-    event->id.epoch = position_of(publisher)->epoch;
     event->id.part = same_change ? latest->part + 1 : 0;
     publisher->latest = event->id;
-    if (publisher->first_unsaved == 0)
-        publisher->first_unsaved = clock_now();
-    return emitter_send(publisher->emitter, event, error);
+    return emit(publisher, event, error);
 }
 
 /* The hash is stored with the announcement, so a restart neither repeats nor misses one. */
@@ -50,7 +57,9 @@ static bool announce_schema(Publisher *publisher, const Event *change, Error *er
     const TableState *known = id_map_find(&state->tables, table->id);
     Event schema;
 
-    if (!publisher->announces_schemas || (known != NULL && known->schema_hash == table->hash))
+    /* Standard output is one sequence, in which identities must only rise. */
+    if (publisher->session->config->sink.to_stdout ||
+        (known != NULL && known->schema_hash == table->hash))
         return true;
     state_change_table(state, table->id)->schema_hash = table->hash;
     schema = (Event){.op = OP_SCHEMA,
@@ -58,7 +67,8 @@ static bool announce_schema(Publisher *publisher, const Event *change, Error *er
                      .id = change->id,
                      .xid = change->xid,
                      .commit_time = change->commit_time};
-    return send_event(publisher, &schema, error);
+    schema.id.part = SCHEMA_PART;
+    return emit(publisher, &schema, error);
 }
 
 /* The old key's partition has to learn that its row is gone. */

@@ -13,7 +13,6 @@
 typedef struct Publisher {
     Session *session;
     Emitter *emitter;
-    bool announces_schemas;
 
     /* Called before each change of a transaction: the only place where it may be split. */
     bool (*between_changes)(void *context, Error *error);

@@ -102,6 +102,14 @@ static bool stop_if_asked(Pump *pump, Error *error)
     return (commit_deadline(pump) == NEVER || commit(pump, error)) && check_not_stopped(error);
 }
 
+/* A slow sink would stall at the same place every time, so what it has taken is kept. */
+static bool end_with_reader(Pump *pump, Error *error)
+{
+    if (!reader_gave_up(pump->reader) || pump->publisher.first_unsaved == 0 || commit(pump, error))
+        *error = *reader_error(pump->reader);
+    return false;
+}
+
 static bool turn(Pump *pump, Error *error)
 {
     Millis deadline = millis_min(millis_min(commit_deadline(pump), pump->stop_deadline),
@@ -109,10 +117,8 @@ static bool turn(Pump *pump, Error *error)
     Packet packet;
     Taken taken = queue_take(reader_queue(pump->reader), &packet, deadline);
 
-    if (taken == TAKEN_END) {
-        *error = *reader_error(pump->reader);
-        return false;
-    }
+    if (taken == TAKEN_END)
+        return end_with_reader(pump, error);
     return (taken == TAKEN_NOTHING || handle_packet(pump, &packet, error)) &&
            commit_if_due(pump, error) && stop_if_asked(pump, error) &&
            (clock_now() < pump->monitor.next_round || monitor_make_round(&pump->monitor, error));
@@ -145,7 +151,6 @@ void pump_run(Session *session, PumpRun *run, Error *error)
 
     pump.stored = position_lsn(&pump);
     publisher_open(&pump.publisher, session);
-    pump.publisher.announces_schemas = run->announces_schemas;
     pump.publisher.between_changes = commit_if_overdue;
     pump.publisher.context = &pump;
     pump.decoder =

@@ -5,8 +5,6 @@
 #include "pipeline/session.h"
 
 typedef struct PumpRun {
-    bool announces_schemas;
-
     /* Commit as soon as the position reaches this, if it is not 0. */
     Lsn commit_at;
 

@@ -115,7 +115,7 @@ static void *run(void *context)
     } else {
         /* At once, for the publishing thread may be stuck for a long time yet. */
         (void)shutdown(reader->socket, SHUT_RDWR);
-        if (reader->full_since != 0)
+        if (reader_gave_up(reader))
             log_warning("%s", reader->error.message);
     }
     queue_end(reader->queue);
@@ -169,6 +169,11 @@ void reader_confirm(Reader *reader, Lsn lsn)
 const Error *reader_error(const Reader *reader)
 {
     return &reader->error;
+}
+
+bool reader_gave_up(const Reader *reader)
+{
+    return reader->full_since != 0;
 }
 
 void reader_stop(Reader *reader)

@@ -17,8 +17,9 @@ Queue *reader_queue(Reader *reader);
 /* The sink has stored everything up to `lsn`: the slot may go that far. */
 void reader_confirm(Reader *reader, Lsn lsn);
 
-/* Why the queue ended. Only after TAKEN_END. */
+/* Only after TAKEN_END: why the queue ended, and whether it was because the sink was too slow. */
 const Error *reader_error(const Reader *reader);
+bool reader_gave_up(const Reader *reader);
 
 /* Ends the thread, after a last confirmation if the connection still works, and frees it. */
 void reader_stop(Reader *reader);

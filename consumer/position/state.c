@@ -98,7 +98,7 @@ static void apply_table(State *state, Bytes key, Bytes value)
     walferry__v1__state__free_unpacked(stored, NULL);
 }
 
-void state_apply(void *context, Bytes key, Bytes value)
+bool state_apply(void *context, Bytes key, Bytes value)
 {
     State *state = context;
     size_t prefix = strlen(TABLE_KEY_PREFIX);
@@ -115,6 +115,7 @@ void state_apply(void *context, Bytes key, Bytes value)
                memcmp(key.data, TABLE_KEY_PREFIX, prefix) == 0) {
         apply_table(state, key, value);
     }
+    return state_status(state) == STATE_PRESENT && bytes_equal(key, bytes_of(POSITION_KEY));
 }
 
 StateStatus state_status(const State *state)

@@ -56,7 +56,7 @@ typedef struct State {
 } State;
 
 /* Applies one stored record; a state file is one record with no key. A StateVisitor. */
-void state_apply(void *state, Bytes key, Bytes value);
+bool state_apply(void *state, Bytes key, Bytes value);
 
 /* Once all records are applied: the status, having checked that no table is missing. */
 StateStatus state_status(const State *state);

@@ -275,6 +275,10 @@ bool kafka_fail(KafkaClient *client, rd_kafka_resp_err_t code, Error *error, con
                  client->delivery_topic, rd_kafka_err2str(code));
     }
     error_set(error, ERROR_TRANSIENT, "%s: %s", doing, cause);
+    if (code == RD_KAFKA_RESP_ERR__MSG_TIMED_OUT || code == RD_KAFKA_RESP_ERR__FENCED)
+        return error_advise(error, ERROR_TRANSIENT,
+                            "if this recurs at one position, raise transaction.timeout.ms under "
+                            "[kafka]");
     fix = fix_for(code);
     return fix != NULL && error_advise(error, ERROR_USAGE, "%s", fix);
 }

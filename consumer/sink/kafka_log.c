@@ -4,47 +4,53 @@
 
 enum { POLL_SLICE = 100 };
 
-static bool note_end(KafkaClient *reader, KafkaLog *log, int64_t offset, bool *settled,
-                     Error *error)
+typedef struct Reading {
+    KafkaClient *reader;
+    KafkaLog *log;
+    bool must_settle;
+    int64_t first_high; /* the high watermark when the first answer came, or -1 */
+    bool at_end;
+    bool settled;
+} Reading;
+
+static bool take_message(Reading *reading, const rd_kafka_message_t *message, Error *error)
 {
+    KafkaLog *log = reading->log;
+    rd_kafka_resp_err_t code = message->err;
     int64_t low;
-    int64_t high;
+    int64_t high = -1;
+
     /* Unlike a query, the cached figure is the true high watermark, from the latest fetch. */
-    rd_kafka_resp_err_t code =
-        rd_kafka_get_watermark_offsets(reader->handle, log->topic, 0, &low, &high);
-
-    if (code != RD_KAFKA_RESP_ERR_NO_ERROR)
-        return kafka_fail(reader, code, error, "cannot find the end of \"%s\"", log->topic);
-    log->next_offset = offset;
-    *settled = high >= 0 && offset >= high;
-    return true;
-}
-
-static bool take_message(KafkaClient *reader, KafkaLog *log, const rd_kafka_message_t *message,
-                         bool *at_end, bool *settled, Error *error)
-{
-    *at_end = message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF;
-    if (*at_end)
-        return note_end(reader, log, message->offset, settled, error);
-    if (message->err != RD_KAFKA_RESP_ERR_NO_ERROR)
-        return kafka_fail(reader, message->err, error, "cannot read \"%s\"", log->topic);
+    if (code == RD_KAFKA_RESP_ERR_NO_ERROR || code == RD_KAFKA_RESP_ERR__PARTITION_EOF)
+        code = rd_kafka_get_watermark_offsets(reading->reader->handle, log->topic, 0, &low, &high);
+    if (code != RD_KAFKA_RESP_ERR_NO_ERROR || high < 0)
+        return kafka_fail(reading->reader, code, error, "cannot read \"%s\"", log->topic);
+    if (reading->first_high < 0)
+        reading->first_high = high;
+    if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF) {
+        log->next_offset = message->offset;
+        reading->at_end = true;
+        reading->settled = message->offset >= high;
+        return true;
+    }
     log->next_offset = message->offset + 1;
-    log->visit(log->context, (Bytes){message->key, message->key_len},
-               (Bytes){message->payload, message->len});
+    /* A topic that a daemon is writing to may never report its end. The marker takes one offset. */
+    reading->at_end = log->visit(log->context, (Bytes){message->key, message->key_len},
+                                 (Bytes){message->payload, message->len}) &&
+                      !reading->must_settle && log->next_offset + 1 >= reading->first_high;
+    reading->settled = log->next_offset + 1 >= high;
     return true;
 }
 
-static bool read_to_end(KafkaClient *reader, rd_kafka_topic_t *topic, KafkaLog *log,
-                        bool must_settle, bool *settled, Error *error)
+static bool read_to_end(Reading *reading, rd_kafka_topic_t *topic, Error *error)
 {
     Millis deadline = clock_now() + KAFKA_REQUEST_TIMEOUT;
-    bool at_end = false;
 
-    while (!at_end || (must_settle && !*settled)) {
+    while (!reading->at_end || (reading->must_settle && !reading->settled)) {
         rd_kafka_message_t *message = rd_kafka_consume(topic, 0, POLL_SLICE);
 
         if (message != NULL) {
-            bool ok = take_message(reader, log, message, &at_end, settled, error);
+            bool ok = take_message(reading, message, error);
 
             rd_kafka_message_destroy(message);
             if (!ok)
@@ -52,9 +58,10 @@ static bool read_to_end(KafkaClient *reader, rd_kafka_topic_t *topic, KafkaLog *
             deadline = clock_now() + KAFKA_REQUEST_TIMEOUT;
         } else if (clock_now() >= deadline) {
             /* Silence never means that there is nothing more. */
-            return fail(error, ERROR_TRANSIENT, "cannot read \"%s\" to its end: %s", log->topic,
-                        at_end ? "another producer has a transaction open on it"
-                               : "its broker does not answer");
+            return fail(error, ERROR_TRANSIENT, "cannot read \"%s\" to its end: %s",
+                        reading->log->topic,
+                        reading->at_end ? "another producer has a transaction open on it"
+                                        : "its broker does not answer");
         }
         if (!check_not_stopped(error))
             return false;
@@ -71,7 +78,10 @@ bool kafka_log_read(KafkaClient *reader, KafkaLog *log, bool must_settle, bool *
     if (topic == NULL || rd_kafka_consume_start(topic, 0, log->next_offset) != 0) {
         ok = kafka_fail(reader, rd_kafka_last_error(), error, "cannot read \"%s\"", log->topic);
     } else {
-        ok = read_to_end(reader, topic, log, must_settle, settled, error);
+        Reading reading = {reader, log, must_settle, .first_high = -1};
+
+        ok = read_to_end(&reading, topic, error);
+        *settled = reading.settled;
         if (rd_kafka_consume_stop(topic, 0) != 0 && ok)
             ok = kafka_fail(reader, rd_kafka_last_error(), error, "cannot stop reading \"%s\"",
                             log->topic);

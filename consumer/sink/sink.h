@@ -36,7 +36,8 @@ typedef struct Record {
     Bytes value;
 } Record;
 
-typedef void (*StateVisitor)(void *context, Bytes key, Bytes value);
+/* Returns whether the record is the last of its commit. */
+typedef bool (*StateVisitor)(void *context, Bytes key, Bytes value);
 
 typedef struct Sink Sink;
 

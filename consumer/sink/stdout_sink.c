@@ -62,7 +62,7 @@ static bool read_state(Sink *base, StateVisitor visit, void *context, bool *sett
 
     *settled = true;
     if (ok && exists)
-        visit(context, (Bytes){0}, buffer_bytes(&content));
+        (void)visit(context, (Bytes){0}, buffer_bytes(&content));
     buffer_free(&content);
     return ok;
 }

@@ -55,7 +55,8 @@ class Postgres:
         cls, installation: Installation, folder: Path, settings: Settings | None = None
     ) -> Postgres:
         """Initialise and start a cluster. A setting of None keeps the server's own default."""
-        defaults = dict(_DEFAULTS)
+        # conda-forge's servers keep their original $libdir when they are copied.
+        defaults = {**_DEFAULTS, "dynamic_library_path": f"{installation.pkglibdir}:$libdir"}
         if installation.has_setting("output_plugin_libraries"):
             defaults["output_plugin_libraries"] = "pgoutput, test_decoding, walferry"
         server = cls(installation, folder, {**defaults, **(settings or {})})

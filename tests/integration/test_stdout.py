@@ -7,17 +7,6 @@ from harness import json_lines, wait_until
 from harness.paths import daemon_binary
 
 
-def rows(daemon, count):
-    """Wait for `count` row events, leaving out schema announcements."""
-
-    def enough():
-        daemon.require_running()
-        found = [line for line in json_lines(daemon.output) if line["op"] != "schema"]
-        return found if len(found) >= count else None
-
-    return wait_until(enough, f"{count} events")
-
-
 def test_stdout_resumes_from_its_state_file(pipeline, db, scratch):
     flags = ("--stdout", "--state-file", scratch / "state")
     db.sql("CREATE TABLE item (id int PRIMARY KEY, total numeric)")
@@ -25,8 +14,7 @@ def test_stdout_resumes_from_its_state_file(pipeline, db, scratch):
     db.sql("INSERT INTO item VALUES (7, 12.50)")
     pipeline.command("wait", *flags)
     first.stop()
-    schema, insert = json_lines(first.output)
-    assert (schema["op"], schema["table"]) == ("schema", "item")
+    (insert,) = json_lines(first.output)
     assert {name: insert[name] for name in ("op", "schema", "table", "key", "before", "after")} == {
         "op": "insert",
         "schema": "public",
@@ -52,7 +40,7 @@ def test_a_repeat_after_a_crash_has_the_same_identity(pipeline, db, scratch):
     assert first.wait() == 2
     (scratch / "state.new").rmdir()
     second = pipeline.start(*flags)
-    assert rows(second, 2) == json_lines(first.output)[1:]
+    assert second.wait_for_output(2) == json_lines(first.output)
 
 
 def test_stdout_adopts_a_slot_only_when_told_to(pipeline, db, scratch):
@@ -61,7 +49,7 @@ def test_stdout_adopts_a_slot_only_when_told_to(pipeline, db, scratch):
     db.create_slot(pipeline.slot)
     db.sql("INSERT INTO item VALUES (1)")
     assert "--adopt" in pipeline.command("run", *flags, expect=3).stderr
-    assert rows(pipeline.start(*flags, "--adopt"), 1)[0]["after"] == {"id": 1}
+    assert pipeline.start(*flags, "--adopt").wait_for_output(1)[0]["after"] == {"id": 1}
 
 
 def slots(db):
