@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from harness import Database, Installation, Kafka, Pipeline, Postgres, Proxy, Topics
+from harness.installation import server_major
 from harness.paths import scratch_folder
 from harness.postgres import Settings
 from harness.process import tail
@@ -41,6 +42,14 @@ def pytest_runtest_makereport(
             if "data" not in log.parts:  # Kafka's segments end in .log as well
                 report.sections.append((str(log), tail(log, lines=12)))
     return report
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Honour `@pytest.mark.newer_server(17)` before any fixture starts a server."""
+    for marker in item.iter_markers("newer_server"):
+        (needed,) = marker.args
+        if server_major() < needed:
+            pytest.skip(f"needs PostgreSQL {needed} or later")
 
 
 @pytest.fixture(scope="session")

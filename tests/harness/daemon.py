@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pytest
+
 from .installation import clean_environment
 from .paths import daemon_binary
 from .process import Process
@@ -84,6 +86,12 @@ class Daemon(Process):
             return lines if len(lines) >= count else None
 
         return wait_until(enough, f"{count} lines of output", timeout)
+
+    def peak_rss(self) -> int:
+        """Under a sanitizer this ends the test as skipped, so ask after the other checks."""
+        if re.search(rb"__[atm]san_init", daemon_binary().read_bytes()):
+            pytest.skip("a sanitizer replaces malloc and takes memory of its own")
+        return super().peak_rss()
 
     def wait(self, timeout: float = TIMEOUT) -> int:
         code = super().wait(timeout)

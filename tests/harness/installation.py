@@ -29,23 +29,37 @@ def clean_environment() -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if not k.startswith(("PG", "WALFERRY_"))}
 
 
+def _chosen_pg_config() -> str:
+    return os.environ.get("PG_CONFIG") or "pg_config"
+
+
+def server_major(pg_config: str | None = None) -> int:
+    """The major version of the server under test, or of another."""
+    return int(re.findall(r"\d+", run([pg_config or _chosen_pg_config(), "--version"]))[0])
+
+
 class Installation:
     """The trees that PG_CONFIG describes, copied under `root` as DESTDIR would lay them out.
 
     PostgreSQL finds its lib and share trees relative to its own binary, so the copy just runs.
+    conda-forge's does not: see `_relocate`.
     """
 
     def __init__(self, root: Path, pg_config: str | None = None) -> None:
         self.root = root
-        self.pg_config = pg_config or os.environ.get("PG_CONFIG") or "pg_config"
+        self.pg_config = pg_config or _chosen_pg_config()
         self.version = self._ask("--version")
-        self.major = int(re.findall(r"\d+", self.version)[0])
+        self.major = server_major(self.pg_config)
         self.bindir = self._copy(self._source("--bindir"))
         self.pkglibdir = self._copy(self._source("--pkglibdir"))
         self.sharedir = self._copy(self._source("--sharedir"))
         # A self-contained build, such as conda-forge's, loads its own libraries from bin/../lib.
         if self._source("--libdir").parent == self._source("--bindir").parent:
             self._copy(self._source("--libdir"))
+        prefix = self._source("--bindir").parent
+        if (prefix / "conda-meta").is_dir():
+            for program in ("postgres", "initdb"):
+                self._relocate(self.bindir / program, prefix)
         self.pg_regress = self._source("--pgxs").parents[1] / "test" / "regress" / "pg_regress"
         self._open_to_server_user()
 
@@ -80,6 +94,20 @@ class Installation:
         for stale in list(target.rglob("walferry*.*")):
             stale.unlink()
         return target
+
+    def _relocate(self, program: Path, prefix: Path) -> None:
+        """Point a conda program at the copy's lib and share, for $libdir and CREATE EXTENSION.
+
+        conda writes the prefix over a longer placeholder and pads it with NULs, which defeats
+        PostgreSQL's search relative to its binary. The padding has room for our root.
+        """
+        root = os.fsencode(self.root)
+        path = re.escape(os.fsencode(prefix)) + rb"/(?:lib|share)(?:/[^\0 ]*)?\0"
+        padded = b"(" + path + b")" + rb"\0" * len(root)
+        patched, count = re.subn(padded, lambda found: root + found[1], program.read_bytes())
+        if count == 0:
+            raise RuntimeError(f"cannot move {prefix} under {self.root}: shorten either path")
+        program.write_bytes(patched)
 
     def _open_to_server_user(self) -> None:
         run(["chmod", "-R", "a+rX", self.root])  # whatever the umask

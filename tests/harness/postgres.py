@@ -10,6 +10,7 @@ from typing import Literal
 
 import psycopg
 
+from .daemon import check_sanitizers
 from .database import Database
 from .installation import Installation, as_server_user, clean_environment, give_to_server_user
 from .ports import HOST, reserve_port
@@ -55,8 +56,7 @@ class Postgres:
         cls, installation: Installation, folder: Path, settings: Settings | None = None
     ) -> Postgres:
         """Initialise and start a cluster. A setting of None keeps the server's own default."""
-        # conda-forge's servers keep their original $libdir when they are copied.
-        defaults = {**_DEFAULTS, "dynamic_library_path": f"{installation.pkglibdir}:$libdir"}
+        defaults = dict(_DEFAULTS)
         if installation.has_setting("output_plugin_libraries"):
             defaults["output_plugin_libraries"] = "pgoutput, test_decoding, walferry"
         server = cls(installation, folder, {**defaults, **(settings or {})})
@@ -71,6 +71,8 @@ class Postgres:
 
     def __exit__(self, *_: object) -> None:
         self.stop("immediate")
+        # A report ends one backend, which a test that expects an error or retries would miss.
+        check_sanitizers(self.log_path.read_text(errors="replace"))
 
     def program(self, name: str) -> Path:
         return self.installation.bindir / name

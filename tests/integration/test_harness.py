@@ -135,3 +135,14 @@ def test_records_survive_a_killed_broker(new_kafka: Callable[..., Kafka], nodes:
     kafka.nodes[0].kill()
     kafka.start()
     assert [record.partition for record in topics.read("t")] == [0, 1, 2]
+
+
+@pytest.mark.newer_server(14)  # so that CI runs it on conda-forge's server too
+def test_server_finds_extensions_in_the_copy(db: Database) -> None:
+    folder = db.server.installation.sharedir / "extension"
+    (folder / f"{db.name}.control").write_text("default_version = '1'\n")
+    (folder / f"{db.name}--1.sql").write_text("LOAD '$libdir/walferry'; CREATE TABLE made ();")
+    for file in folder.glob(f"{db.name}*"):
+        file.chmod(0o644)
+    db.sql(f"CREATE EXTENSION {db.name}")
+    assert db.value("SELECT to_regclass('made') IS NOT NULL")

@@ -107,9 +107,8 @@ def test_an_option_without_a_value(db: Database) -> None:
     assert 'walferry option "tables" needs a value' in done.stderr
 
 
+@pytest.mark.newer_server(18)
 def test_virtual_columns_are_left_out(db: Database) -> None:
-    if db.server.major < 18:
-        pytest.skip("virtual generated columns need PostgreSQL 18")
     db.sql("CREATE TABLE t (w int, area int GENERATED ALWAYS AS (w * h) VIRTUAL, h int)")
     slot = Slot(db)
     db.sql("INSERT INTO t (w, h) VALUES (3, 4)")

@@ -150,9 +150,8 @@ def test_every_type_through_a_walsender_under_odd_settings(db: Database) -> None
     assert_cases(slot.stream())
 
 
+@pytest.mark.newer_server(17)
 def test_infinite_interval(db: Database) -> None:
-    if db.server.major < 17:
-        pytest.skip("intervals are finite before PostgreSQL 17")
     db.sql("CREATE TABLE t (a interval, b interval)")
     slot = Slot(db)
     db.sql("INSERT INTO t VALUES ('infinity', '-infinity')")
