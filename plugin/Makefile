@@ -18,6 +18,8 @@ EXTRA_CLEAN = walferry flags lint
 PG_CPPFLAGS = -I$(HERE) -I$(PROTO) $(shell $(PKG_CONFIG) --cflags libprotobuf-c)
 # The server's headers assume both, even if the caller replaces CFLAGS.
 PG_CFLAGS = -fno-strict-aliasing -fwrapv
+# For what the caller adds to the server's own flags, such as a sanitizer.
+PG_CFLAGS += $(PLUGIN_CFLAGS)
 SHLIB_LINK = -Wl,--version-script=$(HERE)/exports.map $(shell $(PKG_CONFIG) --libs libprotobuf-c)
 
 # The JIT inlines only functions that SQL calls, so bitcode would need clang for nothing.
@@ -48,11 +50,14 @@ flags: FORCE
 LINT_FLAGS = -I$(HERE) -I$(PROTO) $(patsubst -I%,-isystem %,$(filter-out -I$(HERE) -I$(PROTO),$(CPPFLAGS)))
 LINT_WARNINGS = -Wall -Wextra -Wshadow -Wmissing-prototypes -Wdeclaration-after-statement -Wvla
 
-lint/%.ok: %.c $(INCLUDED) $(HERE)/../.clang-tidy flags
+lint/%.ok: %.c $(HERE)/../.clang-tidy $(HERE)/Makefile flags | $(GENERATED:.c=.h)
 	@mkdir -p $(@D)
-	@$(CC) $(LINT_FLAGS) $(PG_CFLAGS) $(LINT_WARNINGS) -O2 -Werror -c $< -o /dev/null
+	@$(CC) $(LINT_FLAGS) $(PG_CFLAGS) $(LINT_WARNINGS) -O2 -Werror -MD -MP -MT $@ -MF $@.d \
+		-c $< -o /dev/null
 	@clang-tidy --quiet $< -- $(LINT_FLAGS) 2>$@.log || { cat $@.log; exit 1; }
 	@touch $@
+
+-include $(wildcard $(SOURCES:%.c=lint/%.ok.d))
 
 .PHONY: lint-sources FORCE
 lint-sources: $(SOURCES:%.c=lint/%.ok)

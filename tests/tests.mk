@@ -5,9 +5,10 @@
 
 PROVISION := PG_CONFIG='$(PG_CONFIG)' tests/harness/provision.sh
 WALFERRY_BIN ?= $(BUILD)/walferry
-PYTHON := PG_CONFIG='$(PG_CONFIG)' WALFERRY_BIN='$(WALFERRY_BIN)' PYTHONPATH=tests \
-	PYTHONPYCACHEPREFIX=$(CURDIR)/build/pycache build/venv/bin/python
-PYTEST := $(PYTHON) -m pytest -c tests/pytest.ini
+BARE_PYTHON := PYTHONPATH=tests PYTHONPYCACHEPREFIX=$(CURDIR)/build/pycache build/venv/bin/python
+PYTHON := PG_CONFIG='$(PG_CONFIG)' WALFERRY_BIN='$(WALFERRY_BIN)' $(BARE_PYTHON)
+PYTEST_MODULE := -m pytest -c tests/pytest.ini
+PYTEST := $(PYTHON) $(PYTEST_MODULE)
 RUFF := build/venv/bin/ruff
 SHELL_SCRIPTS = .ci/run $(shell find tests docs -name '*.sh')
 
@@ -16,7 +17,20 @@ TEST_JOBS ?= 2
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
 
-.PHONY: provision test test-all lint demo bench test-broker
+# A path of this form is a server from conda-forge, which is installed when it is first needed.
+CONDA_PG_CONFIG := build/servers/%/bin/pg_config
+PG_MAJORS ?= 14 15 16 17 18
+PG_CONFIGS ?= $(PG_MAJORS:%=$(CONDA_PG_CONFIG))
+
+SANITIZE := -fsanitize=undefined -fno-sanitize-recover=all
+SANITIZED_CFLAGS := -O1 -g -fno-omit-frame-pointer -fsanitize=address $(SANITIZE)
+
+FUZZ_RUNS ?= 100000
+FUZZ_SECONDS ?=
+FUZZ_LIMIT = $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-runs=$(FUZZ_RUNS) -seed=1)
+
+.PHONY: provision servers test test-all test-versions test-sanitized fuzz fuzz-seeds
+.PHONY: lint demo bench test-broker
 
 provision:
 	@$(PROVISION)
@@ -25,9 +39,53 @@ test: provision
 	@$(MAKE) --no-print-directory -j$$(nproc) daemon plugin unit
 	$(PYTEST) -n $(TEST_JOBS) -m 'not slow' $(PYTEST_ARGS)
 
-test-all: provision
-	@$(MAKE) --no-print-directory -j$$(nproc) daemon plugin unit
-	$(PYTEST) -n $(TEST_JOBS) $(PYTEST_ARGS)
+test-all: provision servers
+	@$(MAKE) --no-print-directory -j$$(nproc) unit
+	@$(MAKE) --no-print-directory test-versions
+	@$(MAKE) --no-print-directory test-sanitized
+
+servers:
+	@tests/harness/servers.sh $(patsubst $(CONDA_PG_CONFIG),%,$(filter $(CONDA_PG_CONFIG),$(PG_CONFIGS)))
+
+# Goes on after a failure, since which versions fail says much about the cause.
+test-versions: provision servers
+	$(if $(strip $(PG_CONFIGS)),,$(error PG_CONFIGS is empty: list the pg_config of each server))
+	@$(MAKE) --no-print-directory -j$$(nproc) daemon
+	@failed=; for server in $(PG_CONFIGS); do \
+		echo "== $$server" && $$server --version && \
+		$(MAKE) --no-print-directory -j$$(nproc) plugin PG_CONFIG=$$server && \
+		PG_CONFIG=$$server WALFERRY_BIN='$(WALFERRY_BIN)' $(BARE_PYTHON) $(PYTEST_MODULE) \
+			-n $(TEST_JOBS) $(PYTEST_ARGS) || failed="$$failed $$server"; \
+	done; \
+	[ -z "$$failed" ] || { echo "failed with:$$failed" >&2; exit 1; }
+
+# The plugin gets UBSan alone: AddressSanitizer would need a server that was built with it.
+# The harness installs the plugin with a make of its own, which finds these in the environment.
+SANITIZED_PLUGIN := BUILD=build/sanitized PLUGIN_CFLAGS='$(SANITIZE)'
+
+test-sanitized: provision
+	@$(MAKE) --no-print-directory -j$$(nproc) BUILD=build/sanitized CFLAGS='$(SANITIZED_CFLAGS)' \
+		daemon unit
+	@$(MAKE) --no-print-directory -j$$(nproc) $(SANITIZED_PLUGIN) plugin
+	$(SANITIZED_PLUGIN) PG_CONFIG='$(PG_CONFIG)' WALFERRY_BIN=build/sanitized/walferry \
+		$(BARE_PYTHON) $(PYTEST_MODULE) -n $(TEST_JOBS) $(PYTEST_ARGS)
+
+fuzz:
+	@$(PROVISION) fuzz
+	@$(MAKE) --no-print-directory -s -j$$(nproc) BUILD=build/fuzz CC=clang \
+		CFLAGS='$(SANITIZED_CFLAGS) -fsanitize=fuzzer-no-link' fuzzers fuzz-seeds
+	@$(MAKE) --no-print-directory -k -j$$(nproc) $(FUZZ_TARGETS:%=run-fuzzer-%)
+
+fuzz-seeds:
+	@rm -rf build/fuzz/seeds
+	@$(PYTHON) tests/fuzz/seeds.py build/fuzz/seeds
+
+run-fuzzer-%:
+	@mkdir -p build/fuzz/corpus/$*
+	@build/fuzz/bin/fuzz_$* $(FUZZ_LIMIT) -timeout=20 -artifact_prefix=build/fuzz/$*- \
+		build/fuzz/corpus/$* build/fuzz/seeds/$* 2>build/fuzz/$*.log || \
+		{ tail -n 80 build/fuzz/$*.log; exit 1; }
+	@sed -n 's/^#\([0-9]*\).*DONE *cov: \([0-9]*\).*/$*: \1 inputs, \2 edges/p' build/fuzz/$*.log
 
 lint:
 	@$(PROVISION) lint

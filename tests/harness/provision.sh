@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what the tests need and the machine lacks. Usage: provision.sh [lint]
+# Installs what the tests need and the machine lacks. Usage: provision.sh [lint | fuzz]
 # Debian packages go to the system; Python packages and Kafka's jars go to build/.
 set -eu
 
@@ -91,6 +91,10 @@ provision_debian() {
 		libkrb5-dev zlib1g-dev python3-venv
 	if [ "$goal" = lint ]; then
 		set -- "$@" clang-format clang-tidy shellcheck
+	elif [ "$goal" = fuzz ]; then
+		# libFuzzer's package is named after clang's version, which is known once clang is there.
+		install_missing clang llvm
+		set -- "$@" "libclang-rt-$(clang -dumpversion | cut -d. -f1)-dev"
 	else
 		have java || set -- "$@" default-jre-headless
 		have mvn || set -- "$@" maven
@@ -123,4 +127,4 @@ flock 9
 
 provision_debian
 provision_python
-[ "$goal" = lint ] || provision_kafka
+[ "$goal" != test ] || provision_kafka

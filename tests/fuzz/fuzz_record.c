@@ -1,0 +1,20 @@
+/* Kafka records of either format, through the JSON view, as `tail` reads them. */
+#include "format/record.h"
+#include "fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    ParsedRecord record = {0}; /* reused, so that what one record leaves behind meets the next */
+    Bytes input = {data, size};
+    Bytes value = {0};
+
+    while (next_part(&input, &value)) {
+        Buffer view = {0};
+
+        if (record_read(&record, value) == RECORD_READ && record_add_json(&record, &view))
+            check_json(buffer_bytes(&view));
+        buffer_free(&view);
+    }
+    record_free(&record);
+    return 0;
+}

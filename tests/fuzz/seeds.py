@@ -1,0 +1,134 @@
+"""Writes valid inputs for each fuzz target to FOLDER/<target>/. Usage: seeds.py FOLDER"""
+
+import json
+import struct
+import sys
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from harness import event_pb2, state_pb2, stream_pb2
+
+SEPARATOR = b"\xff|next|"  # as in fuzz.c
+
+SCALARS: list[dict[str, Any]] = [
+    {"null": True},
+    {"boolean": True},
+    {"integer": -(2**63)},
+    {"float4": 1.5e-7},
+    {"float8": 0.1},
+    {"float8": float("-inf")},
+    {"numeric": "12.50"},
+    {"text": 'a "b",\\ {é\U0001f600}\n\x85'},
+    {"bytea": b"\x00\xff"},
+    {"uuid": bytes(range(16))},
+    {"json": '{"a": 1}'},
+    {"date": -800_000},
+    {"timestamp": 1_767_323_045_678_901},
+    {"timestamptz": -1},
+    {"time": 86_400_000_000},
+    {"timetz": {"micros": 1, "utc_offset": -3723}},
+    {"interval": {"months": -13, "days": 2, "micros": 3_600_000_001}},
+    {"literal": "(1,2)"},
+    {"raw_text": b"\xe9"},
+]
+ARRAYS = [
+    {"array": {"dimensions": [{"length": 1, "lower_bound": bound}] * 2, "elements": [element]}}
+    for element in SCALARS
+    for bound in (1, -2)
+]
+VALUES = [*SCALARS, *ARRAYS, {"array": {}}, {"unchanged": True}, {"omitted": True}]
+COLUMNS = [{"name": "id", "type": "integer", "not_null": True}, {"name": "v", "type": "text"}]
+NOTIFICATION = {"channel": "jobs", "payload": {"text": "42"}, "pid": 7}
+MESSAGE = {"prefix": "p", "content": b"\x00hello", "transactional": True}
+LARGE = {"topic": "p-large", "offset": 1, "pieces": 2, "size": 3, "crc32": 4}
+
+
+def frames() -> Iterator[list[bytes]]:
+    def row(key: int, value: dict[str, Any]) -> dict[str, Any]:
+        return {"values": [{"integer": key}, value]}
+
+    table = {"id": 1, "schema": "public", "name": "t", "columns": COLUMNS, "key": [0]}
+    leaf = {**table, "id": 2, "leaf_schema": "public", "leaf_name": "t1", "key": []}
+    begin = {"commit_lsn": 0x16B3748, "xid": 741, "commit_time": 10**15, "origin": "o"}
+    first = stream_pb2.Frame(begin=begin, entries=[{"table": table}, {"table": leaf}])
+    entries = [
+        *({"insert": {"table_id": 1, "after": row(1, value)}} for value in VALUES),
+        {"insert": {"table_id": 2, "after": row(1, {"omitted": True}), "oversize": True}},
+        {"update": {"table_id": 1, "before": row(1, {}), "after": row(2, {"text": "b"})}},
+        {"delete": {"table_id": 1, "before": row(2, {})}},
+        {"truncate": {"table_ids": [1, 2]}},
+        {"forget": 1},
+        {"rewrite": 2},
+        {"notification": NOTIFICATION},
+        {"message": MESSAGE},
+        {"rejected": "too long"},
+    ]
+    for entry in entries:
+        last = stream_pb2.Frame(entries=[{"ordinal": 1, **entry}], commit={"changes": 2})
+        yield [first.SerializeToString(), last.SerializeToString()]
+
+
+def record() -> Iterator[list[bytes]]:
+    def event(op: str, **fields: Any) -> bytes:
+        identity = {"epoch": 1, "commit_lsn": 0x16B3748, "ordinal": 2, "part": 1, "xid": 741}
+        return event_pb2.Event(op=f"OP_{op}", **identity, **fields).SerializeToString()
+
+    table = {"schema": "public", "table": "t"}
+    key = [{"name": "id", "value": {"integer": 1}}]
+    for value in VALUES:
+        yield [event("UPDATE", **table, key=key, before=key, after=[{"name": "v", "value": value}])]
+    yield [event("DELETE", **table, new_key=key), event("INSERT", **table, old_key=key)]
+    yield [event("TRUNCATE_PARTITION", **table, leaf_schema="s", leaf_table="t1", origin="o")]
+    yield [event("NOTIFY", notification=NOTIFICATION), event("MESSAGE", message=MESSAGE)]
+    yield [event("SCHEMA", **table, table_schema={"columns": COLUMNS, "key": ["id"]})]
+    yield [event("COMMIT", transaction={"events": 1, "tables": [{**table, "events": 1}]})]
+    yield [event("LARGE", large=LARGE), event("PIECE", piece={"index": 1, "data": b"abcd"})]
+    for view in [
+        {"op": "insert", **table, "after": {"id": 1, "v": ["é", None, 1.5]}},
+        {"op": "large", **LARGE},
+        {"op": "piece", "index": 1, "data": "YWJjZA=="},
+    ]:
+        yield [json.dumps(view).encode()]
+
+
+def state() -> Iterator[list[bytes]]:
+    def stored(content: bytes, version: int = 1) -> bytes:
+        envelope = state_pb2.Stored(version=version, state=content, crc32=zlib.crc32(content))
+        return envelope.SerializeToString()
+
+    def content(**fields: Any) -> bytes:
+        return state_pb2.State(**fields).SerializeToString()
+
+    position = {"system_id": 7, "database": "d", "slot": "s", "lsn": 9, "table_count": 1}
+    position |= {"split": {"commit_lsn": 10, "next_ordinal": 2}, "owner": {"id": 1, "name": "o"}}
+    tables = [{"id": 5, "schema_hash": 6}]
+    # Bare as well as stored, since fuzz_state.c adds the checksum to what it has mutated.
+    for wrap in (bytes, stored):
+        topic = [b"table/5", wrap(content(tables=tables))]
+        topic += [b"position", wrap(content(position=position))]
+        yield topic
+        yield [*topic, b"table/5", b"", b"position", b""]
+        yield [b"", wrap(content(position=position, tables=tables))]
+        yield [b"position", wrap(content(position={"epoch": 2, "dropped": True}))]
+    yield [b"position", stored(content(position=position), version=2)]
+
+
+def server() -> Iterator[list[bytes]]:
+    yield [struct.pack(">cQQQ", b"w", 1, 2, 3) + b"frame"]
+    yield [struct.pack(">cQQ?", b"k", 1, 2, True)]
+    yield [b"1\t0/3000000\tno recovery target specified\n\n# note\n3\tA/5000A28\tpromoted\n"]
+    yield [b'FIRST 2 (a, "b""c", WalFerry)']
+    yield [b'"walferry", *']
+
+
+def main(folder: Path) -> None:
+    for target in (frames, record, state, server):
+        (folder / target.__name__).mkdir(parents=True)
+        for number, parts in enumerate(target()):
+            (folder / target.__name__ / str(number)).write_bytes(SEPARATOR.join(parts))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
