@@ -30,6 +30,8 @@ void table_compute_hash(Table *table)
     }
     for (size_t i = 0; i < table->key_count; i++)
         hash = hash_number(hash, table->key[i]);
+    if (table->key_needs_leaf)
+        hash = hash_number(hash, UINT16_MAX); /* which is no column's index */
     table->hash = hash != 0 ? hash : 1;
 }
 

@@ -31,6 +31,7 @@ typedef struct Table {
     size_t column_count;
     uint32_t *key; /* indexes into `columns` */
     size_t key_count;
+    bool key_needs_leaf; /* other leaves may hold the same key, so `id` is a part of a row's */
     ReplicaIdentity identity;
     uint64_t hash; /* of everything above but the id; never 0 */
 } Table;
@@ -44,6 +45,12 @@ void table_free(void *table);
 static inline bool table_is_leaf(const Table *table)
 {
     return table->leaf_name[0] != '\0';
+}
+
+/* Event.key_leaf of event.proto. The table may be NULL. */
+static inline uint32_t table_key_leaf(const Table *table)
+{
+    return table != NULL && table->key_needs_leaf ? table->id : 0;
 }
 
 #endif

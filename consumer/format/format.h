@@ -5,7 +5,7 @@
 #include "event/event.h"
 
 typedef enum KeyKind {
-    KEY_OF_ROW,   /* the values of event->key, and nothing else */
+    KEY_OF_ROW,   /* the values of event->key, and the leaf if they need it */
     KEY_OF_TABLE, /* reserved: the operation and the table's names */
     KEY_OF_EVENT  /* reserved: those and the event's identity, so that compaction keeps it */
 } KeyKind;

@@ -271,6 +271,8 @@ static void add_piece(Buffer *out, const Piece *piece)
 
 static bool add_details(Buffer *out, const Event *event)
 {
+    if (table_key_leaf(event->table) != 0)
+        add_number(out, MEMBER("key_leaf"), table_key_leaf(event->table));
     if (op_is_row(event->op))
         return add_change(out, event);
     if (event->op == OP_NOTIFY)
@@ -288,8 +290,11 @@ static bool add_details(Buffer *out, const Event *event)
     return true;
 }
 
-static bool add_row_key(Buffer *out, Row key)
+static bool add_row_key(Buffer *out, const Event *event)
 {
+    Row key = event->key;
+    uint32_t leaf = table_key_leaf(event->table);
+
     buffer_add_char(out, '[');
     for (size_t i = 0; i < key.count; i++) {
         Value value;
@@ -297,6 +302,11 @@ static bool add_row_key(Buffer *out, Row key)
         separate(out);
         if (!value_decode(key.fields[i].value, &value) || !json_add_value(out, &value))
             return false;
+    }
+    if (leaf != 0) {
+        separate(out);
+        add_number(out, "{\"leaf\":", leaf);
+        buffer_add_char(out, '}');
     }
     buffer_add_char(out, ']');
     return true;
@@ -318,7 +328,7 @@ static bool encode_key(const Event *event, KeyKind kind, Buffer *out)
 {
     size_t start = out->size;
 
-    if (kind == KEY_OF_ROW ? add_row_key(out, event->key) : add_reserved_key(out, event, kind))
+    if (kind == KEY_OF_ROW ? add_row_key(out, event) : add_reserved_key(out, event, kind))
         return true;
     out->size = start;
     return false;

@@ -239,6 +239,7 @@ static bool encode_value(const Event *event, Buffer *out)
     at = put_row(at, EVENT_NEW_KEY, event->new_key);
     buffer_end_at(out, wire_put_nonzero(at, EVENT_KEYLESS, event->keyless));
     add_details(out, event);
+    add_number(out, EVENT_KEY_LEAF, table_key_leaf(event->table));
     return true;
 }
 
@@ -260,6 +261,7 @@ static bool encode_key(const Event *event, KeyKind kind, Buffer *out)
     }
     for (size_t i = 0; i < event->key.count; i++)
         add_element(out, KEY_VALUES, event->key.fields[i].value);
+    add_number(out, KEY_LEAF, table_key_leaf(event->table));
     return true;
 }
 

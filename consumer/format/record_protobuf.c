@@ -16,7 +16,7 @@ typedef struct Slot {
 } Slot;
 
 /* Each message's wire types by field number. A field that is not listed is a varint. */
-static const WireType event_types[EVENT_PIECE + 1] = {
+static const WireType event_types[EVENT_KEY_LEAF + 1] = {
     [EVENT_SCHEMA] = WIRE_BYTES,       [EVENT_TABLE] = WIRE_BYTES,
     [EVENT_LEAF_SCHEMA] = WIRE_BYTES,  [EVENT_LEAF_TABLE] = WIRE_BYTES,
     [EVENT_COMMIT_LSN] = WIRE_FIXED64, [EVENT_COMMIT_TIME] = WIRE_FIXED64,
@@ -294,6 +294,8 @@ static bool read_table_names(ParsedRecord *record, const Slot *slots)
 
     if (slots[EVENT_TABLE].bytes.size > 0)
         record->event.table = table;
+    table->id = (uint32_t)slots[EVENT_KEY_LEAF].number;
+    table->key_needs_leaf = table->id != 0;
     return read_name(record, slots[EVENT_SCHEMA].bytes, &table->schema) &&
            read_name(record, slots[EVENT_TABLE].bytes, &table->name) &&
            read_name(record, slots[EVENT_LEAF_SCHEMA].bytes, &table->leaf_schema) &&

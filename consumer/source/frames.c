@@ -71,6 +71,7 @@ static Table *copy_table(const Walferry__V1__Table *source)
                                      .not_null = column->not_null,
                                      .generated = column->generated};
     }
+    table->key_needs_leaf = source->key_needs_leaf;
     table->key_count = source->n_key;
     table->key = xcalloc(source->n_key, sizeof(uint32_t));
     for (size_t i = 0; i < source->n_key; i++)

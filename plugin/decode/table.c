@@ -8,8 +8,11 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/sysattr.h"
 #include "catalog/partition.h"
 #include "catalog/pg_index.h"
+#include "catalog/pg_partitioned_table.h"
+#include "optimizer/optimizer.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -216,6 +219,82 @@ read_key(Table *table, Relation relation, Relation root)
 	}
 }
 
+/*
+ * The attributes that a table is partitioned by, in expressions too, as pull_varattnos() numbers
+ * them. RelationGetPartitionKey() would simplify the expressions, which can run a user's function.
+ */
+static Bitmapset *
+read_partitioning_attributes(Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(PARTRELID, ObjectIdGetDatum(relid));
+	Form_pg_partitioned_table form;
+	Bitmapset *attributes = NULL;
+	Datum expressions;
+	bool is_null;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for partition key of relation %u", relid);
+	form = (Form_pg_partitioned_table) GETSTRUCT(tuple);
+	for (int i = 0; i < form->partnatts; i++)
+	{
+		AttrNumber attnum = form->partattrs.values[i]; /* 0 for an expression */
+
+		if (attnum != 0)
+			attributes = bms_add_member(attributes, attnum - FirstLowInvalidHeapAttributeNumber);
+	}
+	expressions = SysCacheGetAttr(PARTRELID, tuple, Anum_pg_partitioned_table_partexprs, &is_null);
+	if (!is_null)
+		pull_varattnos(stringToNode(TextDatumGetCString(expressions)), 1, &attributes);
+	ReleaseSysCache(tuple);
+	return attributes;
+}
+
+static bool
+is_key_attribute(const Table *table, int index)
+{
+	for (int column = 0; column < table->ncolumns; column++)
+	{
+		if (table->columns[column].index == index)
+			return table->columns[column].is_key;
+	}
+	return false;
+}
+
+static bool
+key_covers_partitioning(const Table *table, Relation relation, Oid ancestor_id)
+{
+	Relation ancestor = table_open_historic(ancestor_id);
+	TupleDesc desc = RelationGetDescr(ancestor);
+	Bitmapset *attributes = read_partitioning_attributes(ancestor_id);
+	bool covers = true;
+	int member = -1;
+
+	while (covers && (member = bms_next_member(attributes, member)) >= 0)
+	{
+		int attnum = member + FirstLowInvalidHeapAttributeNumber; /* 0 for the whole row */
+
+		covers = attnum > 0 &&
+				 is_key_attribute(table, find_attribute(relation, TupleDescAttr(desc, attnum - 1)));
+	}
+	RelationClose(ancestor);
+	return covers;
+}
+
+/* A leaf's own index keeps keys apart across leaves only if the key decides which leaf it is in. */
+static bool
+key_needs_leaf(const Table *table, Relation relation)
+{
+	List *ancestors = get_partition_ancestors(table->relid);
+	ListCell *cell;
+
+	foreach (cell, ancestors)
+	{
+		if (!key_covers_partitioning(table, relation, lfirst_oid(cell)))
+			return true;
+	}
+	return false;
+}
+
 static void
 read_selected(Table *table, Relation relation, Relation root, const Options *options)
 {
@@ -232,6 +311,8 @@ read_selected(Table *table, Relation relation, Relation root, const Options *opt
 	}
 	read_columns(table, relation, root, options);
 	read_key(table, relation, root);
+	if (table->root != table->relid && description->n_key > 0)
+		description->key_needs_leaf = key_needs_leaf(table, relation);
 }
 
 Table *

@@ -50,6 +50,11 @@ class Record:
         return to_row(self.event.key)
 
     @property
+    def key_leaf(self) -> int:
+        """The OID that completes `row_key`, or 0 if that is unique across the table's leaves."""
+        return self.event.key_leaf
+
+    @property
     def before(self) -> Row:
         return to_row(self.event.before)
 

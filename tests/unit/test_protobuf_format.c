@@ -234,6 +234,9 @@ static Pair random_pair(void)
         theirs->table = table->name = random_text(false);
         theirs->leaf_schema = table->leaf_schema = random_text(true);
         theirs->leaf_table = table->leaf_name = random_text(true);
+        table->id = (uint32_t)random_number();
+        table->key_needs_leaf = below(2) > 0;
+        theirs->key_leaf = table->key_needs_leaf ? table->id : 0;
         ours->table = table;
     }
     theirs->epoch = ours->id.epoch = (uint32_t)random_number();
@@ -256,6 +259,7 @@ static Bytes their_key(const Walferry__V1__Event *event, KeyKind kind)
         key.values = take(event->n_key, sizeof(void *));
         for (; key.n_values < event->n_key; key.n_values++)
             key.values[key.n_values] = event->key[key.n_values]->value;
+        key.leaf = event->key_leaf;
         return pack(&key);
     }
     key.reserved = &reserved;
