@@ -20,7 +20,8 @@ TABLE = """CREATE TABLE t (id int PRIMARY KEY, body text, note text);
 def insert(key: int, size: int) -> str:
     """The body's period is no power of two, so that pieces in the wrong order would show."""
     period = "SELECT string_agg(md5(g::text), '') FROM generate_series(1, 1009) AS g"
-    return f"INSERT INTO t VALUES ({key}, rpad('', {size}, ({period})), 'n');"
+    body = f"left(repeat(({period}), {size // (32 * 1009) + 1}), {size})"
+    return f"INSERT INTO t VALUES ({key}, {body}, 'n');"
 
 
 def digest(text: str) -> str:
