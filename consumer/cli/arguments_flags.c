@@ -14,8 +14,11 @@ const Flag flags[] = {
     {"--exit", NULL, FLAG_SWITCH, "exit at the end of the topics", AT(options.exit_at_end),
      .commands = "tail"},
     {"--topic", "NAME", FLAG_TEXT, "read only this topic", AT(options.topic), .commands = "tail"},
-    {"--lsn", "LSN", FLAG_LSN, "wait for this position, not for the current one", AT(options.lsn),
-     .commands = "wait"},
+    {"--lsn", "LSN", FLAG_LSN, "the position to wait for, or to move to", AT(options.lsn),
+     .commands = "wait, position set"},
+    {"--yes", NULL, FLAG_SWITCH, "do not ask first", AT(options.yes), .short_name = "-y",
+     .commands = "position set, drop"},
+    {"--json", NULL, FLAG_SWITCH, "print JSON", AT(options.json), .commands = "position show"},
     {"--timeout", "DURATION", FLAG_DURATION, "give up after this long, such as 30 or 5min",
      AT(options.timeout), .commands = "wait, init"},
 

@@ -12,7 +12,9 @@ typedef struct Options {
     bool from_beginning; /* tail */
     bool exit_at_end;    /* tail --exit */
     const char *topic;   /* tail; NULL if not given */
-    Lsn lsn;             /* wait; 0 if not given */
+    bool yes;            /* position set, drop */
+    bool json;           /* position show */
+    Lsn lsn;             /* wait, position set; 0 if not given */
     Millis timeout;      /* wait, init; 0 if not given */
 
     const char **arguments; /* the words after the command's name, if its row allows any */
@@ -24,6 +26,9 @@ bool command_init(const Config *config, const Options *options, Error *error);
 bool command_watch(const Config *config, const Options *options, Error *error);
 bool command_tail(const Config *config, const Options *options, Error *error);
 bool command_wait(const Config *config, const Options *options, Error *error);
+bool command_position_show(const Config *config, const Options *options, Error *error);
+bool command_position_set(const Config *config, const Options *options, Error *error);
+bool command_drop(const Config *config, const Options *options, Error *error);
 bool command_config(const Config *config, const Options *options, Error *error);
 
 #endif

@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 
 #include "observe/log.h"
+#include "pipeline/checks.h"
 #include "pipeline/claim.h"
 
 typedef struct Patience {
@@ -30,7 +31,7 @@ static bool check_running(Session *session, Error *error)
                     "another process holds the lock of slot \"%s\", but there is no state in %s; "
                     "check --slot and sink.topic_prefix, or let that process finish starting",
                     slot, session->sink->state_location);
-    return claim_check(session, error);
+    return check_pipeline(session, error);
 }
 
 bool command_init(const Config *config, const Options *options, Error *error)

@@ -37,6 +37,7 @@ typedef struct SourceConfig {
     Millis timeout;
     Millis poll_interval;
     bool allow_synchronous;
+    bool failover;
 } SourceConfig;
 
 typedef struct SinkConfig {

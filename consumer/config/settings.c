@@ -48,6 +48,9 @@ const Setting settings[] = {
      .max = SECONDS(3600), .help = "The longest pause between idle polls of the `sql` transport."},
     {"source", "allow_synchronous", AT(source.allow_synchronous), "off", SETTING_SWITCH,
      .help = "Stream even if the server could choose walferry as a synchronous standby."},
+    {"source", "failover", AT(source.failover), "off", SETTING_SWITCH,
+     .help = "Create the slot as a failover slot, which standbys can keep a copy of. PostgreSQL 17 "
+             "and later."},
 
     {"sink", "brokers", AT(sink.brokers), "", SETTING_TEXT, .check = check_brokers,
      .help = "Kafka's bootstrap servers, as `host:port` with commas between them."},

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "base/buffer.h"
 #include "base/clock.h"
 
 static const char *const level_names[] = {"error", "warning", "info", "debug"};
@@ -27,11 +26,11 @@ static void add_time(Buffer *line)
         buffer_printf(line, "%s.%03dZ", text, (int)(micros / 1000 % 1000));
 }
 
-static void add_printable(Buffer *line, const char *message)
+void add_printable(Buffer *line, const char *message)
 {
     for (const unsigned char *c = (const unsigned char *)message; *c != '\0'; c++) {
         if (*c == '\n' || *c == '\t') {
-            if (line->data[line->size - 1] != ' ' && c[1] != '\0')
+            if (line->size > 0 && line->data[line->size - 1] != ' ' && c[1] != '\0')
                 buffer_add_char(line, ' ');
         } else if (*c < 0x20 || *c == 0x7f) {
             buffer_printf(line, "\\x%02x", *c);

@@ -2,13 +2,16 @@
 #ifndef WALFERRY_OBSERVE_LOG_H
 #define WALFERRY_OBSERVE_LOG_H
 
-#include "base/memory.h"
+#include "base/buffer.h"
 
 typedef enum LogLevel { LEVEL_ERROR, LEVEL_WARNING, LEVEL_INFO, LEVEL_DEBUG } LogLevel;
 
 void log_set_level(LogLevel level);
 
 /* Line breaks become spaces and other control characters are escaped: names stay text. */
+void add_printable(Buffer *line, const char *message);
+
+/* The message goes through add_printable(). */
 void log_at(LogLevel level, const char *format, ...) PRINTF_LIKE(2, 3);
 
 #define log_error(...) log_at(LEVEL_ERROR, __VA_ARGS__)

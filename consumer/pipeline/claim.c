@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "observe/log.h"
+#include "pipeline/checks.h"
 #include "pipeline/topic_names.h"
 #include "position/guard.h"
 #include "service/signals.h"
@@ -32,80 +33,6 @@ bool claim_await_lock(Session *session, Claimant *claimant, Error *error)
     }
 }
 
-uint32_t claim_epoch_after_loss(void)
-{
-    return (uint32_t)(clock_wall_micros() / 1000000);
-}
-
-static bool check_history(Session *session, Error *error)
-{
-    const Position *stored = &session->state.position;
-    const Server *server = &session->server;
-    TimelineSpan span;
-
-    if (!server_find_timeline(session->connection, server, stored->timeline, &span, error)) {
-        if (error->kind != ERROR_USAGE)
-            return false;
-        if (stored->timeline < server->timeline)
-            return fail(error, ERROR_OPERATOR,
-                        "the stored position is on timeline %u and this server is on %u, but its "
-                        "history cannot be read to see whether they diverged: %s",
-                        stored->timeline, server->timeline, error->message);
-        span = timeline_span("", server->timeline, stored->timeline);
-    }
-    return guard_history(stored, server, &span, error);
-}
-
-static bool check_continuity(Session *session, Error *error)
-{
-    const Position *stored = &session->state.position;
-    const char *slot_name = session->config->source.slot;
-    Slot slot = session->slot;
-
-    if (!guard_identity(stored, &session->server, slot_name, session->sink->state_location,
-                        error) ||
-        !check_history(session, error))
-        return false;
-    if (slot.exists && !guard_slot_usable(&slot, slot_name, &session->server, error))
-        return error->kind == ERROR_USAGE &&
-               error_advise(error, ERROR_OPERATOR,
-                            "it is not the slot that the stored position " LSN_FORMAT " belongs to",
-                            LSN_PARTS(stored->lsn));
-    /* A commit that Kafka has not shown yet may have been confirmed to the slot already. */
-    if (!session->settled)
-        slot.confirmed = 0;
-    return guard_slot_position(stored, &slot, error);
-}
-
-static bool check_new_slot(Session *session, Error *error)
-{
-    const char *name = session->config->source.slot;
-    const Slot *slot = &session->slot;
-
-    if (!slot->exists)
-        return true;
-    if (!guard_slot_usable(slot, name, &session->server, error))
-        return false;
-    if (slot->invalidation[0] == '\0' && slot->confirmed <= session->server.wal_end)
-        return true;
-    return fail(error, ERROR_OPERATOR,
-                "there is no state in %s, and slot \"%s\" %s; to replace the slot and start from "
-                "now, run `walferry position set`",
-                session->sink->state_location, name,
-                slot->invalidation[0] != '\0' ? "was invalidated" : "is past the end of WAL");
-}
-
-/* The server is asked about the slot before the state is read, and about its WAL afterwards. */
-bool claim_check(Session *session, Error *error)
-{
-    StateStatus status = state_status(&session->state);
-
-    return guard_readable(status, session->sink->state_location, error) &&
-           server_read(session->connection, &session->server, error) &&
-           (status == STATE_PRESENT ? check_continuity(session, error)
-                                    : check_new_slot(session, error));
-}
-
 /* In this order, a daemon that is running elsewhere cannot make the slot look ahead. */
 static bool read_and_check(Session *session, const Claimant *claimant, Error *error)
 {
@@ -115,7 +42,7 @@ static bool read_and_check(Session *session, const Claimant *claimant, Error *er
     if (claimant->has_claimed && session->state.status == STATE_DROPPED)
         return fail(error, ERROR_OPERATOR,
                     "the pipeline was ended by `walferry drop`; to begin a new one, start again");
-    return claim_check(session, error) &&
+    return check_pipeline(session, error) &&
            (!claimant->has_claimed || session->state.status != STATE_PRESENT ||
             guard_owner(&session->state.position.owner, session_owner_id(), &session->server,
                         error));
@@ -156,24 +83,17 @@ static bool begin_pipeline(Session *session, Claimant *claimant, bool topics_use
 {
     const char *name = session->config->source.slot;
     Position *position = &session->state.position;
-    uint32_t epoch = topics_used ? claim_epoch_after_loss() : 0;
+    uint32_t epoch = topics_used ? epoch_after_loss() : 0;
 
     if (session->state.status == STATE_DROPPED)
         epoch = position->epoch + 1;
     if (!session->slot.exists) {
-        log_info("creating slot \"%s\", once the transactions that are open have ended", name);
         claimant->made_slot = true;
-        if (!slot_create(session->connection, name, false, error) ||
-            !session_inspect(session, error))
+        if (!session_create_slot(session, error))
             return false;
-        if (session->slot.confirmed == 0)
-            return fail(error, ERROR_TRANSIENT, "slot \"%s\" was dropped as soon as it was made",
-                        name);
-    } else if (session->slot.active_pid != 0) {
-        return fail(error, ERROR_TRANSIENT,
-                    "waiting for slot \"%s\", which process %d is reading; stop that reader", name,
-                    session->slot.active_pid);
     } else {
+        if (!guard_slot_idle(&session->slot, name, error))
+            return false;
         log_info("adopting slot \"%s\" at " LSN_FORMAT, name, LSN_PARTS(session->slot.confirmed));
     }
     state_remove_all_tables(&session->state);
@@ -241,6 +161,11 @@ bool claim_pipeline(Session *session, Claimant *claimant, Error *error)
               : begin_pipeline(session, claimant, topics_used, error)) ||
         !session_commit(session, error))
         return false;
+    if (session->config->source.failover && !session->slot.failover && !claimant->has_claimed)
+        log_warning("source.failover is on, but slot \"%s\" was made without it and will not "
+                    "survive a failover; on a replication connection, while walferry is stopped, "
+                    "run ALTER_REPLICATION_SLOT %s (FAILOVER)",
+                    session->config->source.slot, session->config->source.slot);
     claimant->has_claimed = true;
     claimant->has_prepared = claimant->has_prepared || prepare_selection(session, error);
     return claimant->has_prepared;

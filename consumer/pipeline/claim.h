@@ -23,10 +23,4 @@ bool claim_await_lock(Session *session, Claimant *claimant, Error *error) MUST_C
  */
 bool claim_pipeline(Session *session, Claimant *claimant, Error *error) MUST_CHECK;
 
-/* The read-only checks alone, for a session whose state has been read. */
-bool claim_check(Session *session, Error *error) MUST_CHECK;
-
-/* The epoch for a pipeline whose earlier ones are not known, yet which has to exceed them. */
-uint32_t claim_epoch_after_loss(void);
-
 #endif

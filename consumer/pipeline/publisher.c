@@ -157,6 +157,7 @@ static bool on_event(void *context, Event *event, Error *error)
 static bool on_commit(void *context, uint64_t changes, Error *error)
 {
     Publisher *publisher = context;
+    Landmark *landmark = &position_of(publisher)->landmark;
     Event summary = publisher->transaction;
     bool ok = true;
 
@@ -169,6 +170,9 @@ static bool on_commit(void *context, uint64_t changes, Error *error)
     tally_clear(&publisher->tally);
     if (!ok)
         return false;
+    if (summary.id.commit_lsn >= landmark->lsn)
+        *landmark = (Landmark){summary.id.commit_lsn, summary.xid, summary.commit_time,
+                               landmark->selection};
     publisher->in_transaction = false;
     publisher_note_progress(publisher, summary.id.commit_lsn);
     return true;

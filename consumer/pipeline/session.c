@@ -3,6 +3,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "observe/log.h"
+#include "source/landmark.h"
+
 void session_open(Session *session, const Config *config)
 {
     *session = (Session){.config = config};
@@ -39,6 +42,17 @@ bool session_inspect(Session *session, Error *error)
 {
     return slot_read(session->connection, session->config->source.slot, &session->slot, error) &&
            server_read(session->connection, &session->server, error);
+}
+
+bool session_create_slot(Session *session, Error *error)
+{
+    const char *name = session->config->source.slot;
+
+    log_info("creating slot \"%s\", once the transactions that are open have ended", name);
+    return slot_create(session->connection, name, false, error) &&
+           session_inspect(session, error) &&
+           (session->slot.confirmed != 0 ||
+            fail(error, ERROR_TRANSIENT, "slot \"%s\" was dropped as soon as it was made", name));
 }
 
 static bool put_state(void *context, Bytes key, Bytes value, Error *error)
@@ -83,6 +97,7 @@ bool session_bind(Session *session, Lsn lsn, Error *error)
 {
     Position *position = &session->state.position;
     const Server *server = &session->server;
+    uint64_t selection = selection_hash(&walferry_plugin, &session->config->source);
     TimelineSpan span = {0};
 
     /* A role that may not read the history does without: the start only sharpens one check. */
@@ -96,6 +111,9 @@ bool session_bind(Session *session, Lsn lsn, Error *error)
     print_to(position->database, sizeof(position->database), "%s", server->database);
     print_to(position->slot, sizeof(position->slot), "%s", session->config->source.slot);
     position->lsn = lsn;
+    if (position->landmark.selection != selection)
+        position->landmark =
+            (Landmark){.lsn = lsn_max(lsn, position->split_lsn), .selection = selection};
     position->owner = this_process(server);
     session->state.status = STATE_PRESENT;
     return true;

@@ -32,6 +32,9 @@ bool session_read_state(Session *session, Error *error) MUST_CHECK;
 /* Reads `server` and `slot`. */
 bool session_inspect(Session *session, Error *error) MUST_CHECK;
 
+/* Waits for the transactions that are open, and then reads `server` and `slot` again. */
+bool session_create_slot(Session *session, Error *error) MUST_CHECK;
+
 /* Writes the state and commits it, together with whatever has been sent. */
 bool session_commit(Session *session, Error *error) MUST_CHECK;
 

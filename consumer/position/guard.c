@@ -93,6 +93,31 @@ bool guard_history(const Position *stored, const Server *server, const TimelineS
     return refuse_history(error);
 }
 
+bool guard_landmark(const Position *stored, const Slot *slot, const Sighting *sighting,
+                    Error *error)
+{
+    const Landmark *landmark = &stored->landmark;
+    bool must_be_there = landmark->xid != 0 && landmark->lsn > slot->confirmed;
+
+    if (must_be_there
+            ? sighting->last_lsn == landmark->lsn && sighting->commit_time == landmark->commit_time
+            : sighting->last_lsn <= landmark->lsn)
+        return true;
+    error_set(error, ERROR_OPERATOR,
+              "the stored position is " LSN_FORMAT ", but between its slot, at " LSN_FORMAT
+              ", and there this server has other transactions than were published, as after a "
+              "restore from a copy",
+              LSN_PARTS(stored->lsn), LSN_PARTS(slot->confirmed));
+    return refuse_history(error);
+}
+
+bool guard_slot_idle(const Slot *slot, const char *name, Error *error)
+{
+    return slot->active_pid == 0 ||
+           fail(error, ERROR_TRANSIENT, "process %d is reading slot \"%s\"; stop that reader",
+                slot->active_pid, name);
+}
+
 bool guard_slot_usable(const Slot *slot, const char *name, const Server *server, Error *error)
 {
     if (slot->plugin[0] == '\0')

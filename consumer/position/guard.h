@@ -9,6 +9,7 @@
 #define WALFERRY_POSITION_GUARD_H
 
 #include "position/state.h"
+#include "source/landmark.h"
 #include "source/slot.h"
 
 /* `location` says where the state is kept. */
@@ -25,6 +26,12 @@ bool guard_history(const Position *stored, const Server *server, const TimelineS
 /* An existing slot that this pipeline could read, whatever its position. */
 bool guard_slot_usable(const Slot *slot, const char *slot_name, const Server *server,
                        Error *error) MUST_CHECK;
+
+/* guard_history() by content, for a slot that is behind. `sighting` is of the WAL in between. */
+bool guard_landmark(const Position *stored, const Slot *slot, const Sighting *sighting,
+                    Error *error) MUST_CHECK;
+
+bool guard_slot_idle(const Slot *slot, const char *slot_name, Error *error) MUST_CHECK;
 
 /* The slot still holds everything after the stored position. Behind is normal. */
 bool guard_slot_position(const Position *stored, const Slot *slot, Error *error) MUST_CHECK;

@@ -26,6 +26,9 @@ static void read_position(const Walferry__V1__Position *stored, Position *positi
         position->split_lsn = stored->split->commit_lsn;
         position->split_ordinal = stored->split->next_ordinal;
     }
+    if (stored->landmark != NULL)
+        position->landmark = (Landmark){stored->landmark->lsn, stored->landmark->xid,
+                                        stored->landmark->commit_time, stored->landmark->selection};
     if (stored->owner != NULL) {
         position->owner.id = stored->owner->id;
         position->owner.server_started = stored->owner->server_started;
@@ -194,11 +197,16 @@ static void pack_position(State *state, bool whole, Buffer *out)
     Position *position = &state->position;
     Walferry__V1__Position stored = WALFERRY__V1__POSITION__INIT;
     Walferry__V1__Split split = WALFERRY__V1__SPLIT__INIT;
+    Walferry__V1__Landmark landmark = WALFERRY__V1__LANDMARK__INIT;
     Walferry__V1__Owner owner = WALFERRY__V1__OWNER__INIT;
     TableState **tables = whole ? (TableState **)id_map_items(&state->tables) : NULL;
 
     split.commit_lsn = position->split_lsn;
     split.next_ordinal = position->split_ordinal;
+    landmark.lsn = position->landmark.lsn;
+    landmark.xid = position->landmark.xid;
+    landmark.commit_time = position->landmark.commit_time;
+    landmark.selection = position->landmark.selection;
     owner.id = position->owner.id;
     owner.name = position->owner.name;
     owner.server_started = position->owner.server_started;
@@ -212,6 +220,7 @@ static void pack_position(State *state, bool whole, Buffer *out)
     stored.epoch = position->epoch;
     stored.lsn = position->lsn;
     stored.split = position->split_lsn != 0 ? &split : NULL;
+    stored.landmark = &landmark;
     stored.owner = &owner;
     stored.table_count = position->table_count;
     stored.snapshot_sequence = position->snapshot_sequence;

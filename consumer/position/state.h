@@ -16,6 +16,13 @@ typedef struct Owner {
     int64_t claimed;
 } Owner;
 
+typedef struct Landmark {
+    Lsn lsn;
+    uint64_t xid;
+    int64_t commit_time;
+    uint64_t selection;
+} Landmark;
+
 /* state.proto says what the members mean. */
 typedef struct Position {
     uint64_t system_id;
@@ -28,6 +35,7 @@ typedef struct Position {
     Lsn lsn;
     Lsn split_lsn; /* 0 unless a transaction is published in part */
     uint64_t split_ordinal;
+    Landmark landmark;
     Owner owner;
     uint32_t table_count;
     uint64_t snapshot_sequence;

@@ -365,6 +365,12 @@ void sql_add_identifier(Buffer *sql, const char *name)
     add_quoted(sql, name, '"');
 }
 
+void sql_add_option(Buffer *sql, const char *name, const char *value)
+{
+    buffer_printf(sql, ", '%s', ", name);
+    sql_add_literal(sql, value);
+}
+
 bool result_bool(const PGresult *result, int row, int column)
 {
     return PQgetvalue(result, row, column)[0] == 't';

@@ -54,6 +54,9 @@ bool connection_fail(const Connection *connection, const PGresult *result, Error
 void sql_add_literal(Buffer *sql, const char *text);
 void sql_add_identifier(Buffer *sql, const char *name);
 
+/* Adds ", 'name', 'value'", as the functions that read a slot take a plugin's options. */
+void sql_add_option(Buffer *sql, const char *name, const char *value);
+
 /* Columns of a result. NULL reads as false or 0. */
 bool result_bool(const PGresult *result, int row, int column);
 int64_t result_number(const PGresult *result, int row, int column);

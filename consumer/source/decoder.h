@@ -37,6 +37,9 @@ typedef struct Plugin {
     /* Whether the message is the last of its transaction. Any thread may ask. */
     bool (*ends_transaction)(Bytes message);
 
+    /* From the start of a transaction's first message, or 0 if that is something else. */
+    int64_t (*commit_time)(Bytes message);
+
     Decoder *(*open_decoder)(const SourceConfig *config, EventHandler handler);
 } Plugin;
 

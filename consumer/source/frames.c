@@ -339,6 +339,20 @@ static bool frame_has_commit(Bytes frame)
     return false;
 }
 
+static int64_t frame_commit_time(Bytes frame)
+{
+    WireReader reader = wire_reader(frame.data, frame.size);
+    WireField field;
+
+    if (!wire_next(&reader, &field) || field.number != FRAME_BEGIN)
+        return 0;
+    for (reader = reader_of(&field); wire_next(&reader, &field);) {
+        if (field.number == BEGIN_COMMIT_TIME)
+            return (int64_t)field.value;
+    }
+    return 0;
+}
+
 static void close_decoder(Decoder *base)
 {
     FrameDecoder *decoder = (FrameDecoder *)base;
@@ -384,5 +398,6 @@ const Plugin walferry_plugin = {
     .name = "walferry",
     .list_options = list_options,
     .ends_transaction = frame_has_commit,
+    .commit_time = frame_commit_time,
     .open_decoder = open_decoder,
 };

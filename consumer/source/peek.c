@@ -246,12 +246,6 @@ static void close_peek(Feed *feed)
     free(peek);
 }
 
-static void add_option(Buffer *sql, const char *name, const char *value)
-{
-    buffer_printf(sql, ", '%s', ", name);
-    sql_add_literal(sql, value);
-}
-
 Feed *peek_open(Connection *connection, const char *slot, const Plugin *plugin, Lsn start,
                 Error *error)
 {
@@ -262,6 +256,6 @@ Feed *peek_open(Connection *connection, const char *slot, const Plugin *plugin, 
     peek->connection = connection;
     peek->plugin = plugin;
     peek->slot = xstrdup(slot);
-    plugin->list_options(connection->config, add_option, &peek->options);
+    plugin->list_options(connection->config, sql_add_option, &peek->options);
     return &peek->base;
 }

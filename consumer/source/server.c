@@ -9,12 +9,16 @@ enum { PAGE_HEADER = 24, SEGMENT_HEADER = 40 };
 
 bool server_read_timeline(Connection *connection, uint32_t *timeline, bool *standby, Error *error)
 {
-    /* On a standby SQL can see only the control file, which follows replay with some delay. */
+    /*
+     * On a standby the control file follows replay with some delay. The receiver is never behind,
+     * but only a role with pg_read_all_stats sees it.
+     */
     PGresult *result = connection_query_row(
         connection, error,
         "SELECT pg_is_in_recovery(), CASE WHEN pg_is_in_recovery()"
         " THEN greatest((pg_control_checkpoint()).timeline_id,"
-        "               (pg_control_recovery()).min_recovery_end_timeline)"
+        "               (pg_control_recovery()).min_recovery_end_timeline,"
+        "               (SELECT received_tli FROM pg_stat_wal_receiver))"
         " ELSE ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int END");
 
     if (result == NULL)

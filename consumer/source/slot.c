@@ -10,7 +10,8 @@ bool slot_read(Connection *connection, const char *name, Slot *slot, Error *erro
         "SELECT plugin, datoid, database, temporary, j->>'synced', active_pid, confirmed_flush_lsn,"
         " greatest(" SQL_WAL_END " - restart_lsn, 0),"
         " coalesce(j->>'invalidation_reason', CASE WHEN j->>'conflicting' = 'true' AND restart_lsn"
-        "  IS NOT NULL THEN 'recovery_conflict' WHEN wal_status = 'lost' THEN 'wal_removed' END)"
+        "  IS NOT NULL THEN 'recovery_conflict' WHEN wal_status = 'lost' THEN 'wal_removed' END),"
+        " j->>'failover'"
         " FROM pg_replication_slots AS s, to_jsonb(s) AS j WHERE slot_name = '%s'",
         name);
 
@@ -23,6 +24,7 @@ bool slot_read(Connection *connection, const char *name, Slot *slot, Error *erro
         print_to(slot->database, sizeof(slot->database), "%s", PQgetvalue(result, 0, 2));
         slot->temporary = result_bool(result, 0, 3);
         slot->synced = result_bool(result, 0, 4);
+        slot->failover = result_bool(result, 0, 9);
         slot->active_pid = (int)result_number(result, 0, 5);
         slot->confirmed = result_lsn(result, 0, 6);
         slot->held_bytes = result_number(result, 0, 7);
@@ -38,9 +40,15 @@ bool slot_read(Connection *connection, const char *name, Slot *slot, Error *erro
  */
 bool slot_create(Connection *connection, const char *name, bool temporary, Error *error)
 {
+    bool failover = connection->config->failover && !temporary;
+
+    if (failover && PQserverVersion(connection->pg) < 170000)
+        return fail(error, ERROR_USAGE,
+                    "failover slots need PostgreSQL 17 or later; turn source.failover off");
     return connection_execute(connection, error,
-                              "SELECT pg_create_logical_replication_slot('%s', 'walferry', %s)",
-                              name, temporary ? "true" : "false") ||
+                              "SELECT pg_create_logical_replication_slot('%s', 'walferry', %s%s)",
+                              name, temporary ? "true" : "false",
+                              failover ? ", failover => true" : "") ||
            slot_explain_failure(connection, error);
 }
 
@@ -108,6 +116,9 @@ bool slot_explain_failure(const Connection *connection, Error *error)
         return error_advise(error, ERROR_USAGE,
                             "run ALTER SYSTEM SET wal_level = logical; on the primary and restart "
                             "it");
+    if (error_has_sqlstate(error, "0A000") && strstr(error->message, "failover"))
+        return error_advise(error, ERROR_USAGE,
+                            "point --dsn at the primary, or turn source.failover off");
     if (error_has_sqlstate(error, "0A000") && strstr(error->message, "recovery"))
         return error_advise(error, ERROR_USAGE,
                             "a standby can decode from PostgreSQL 16 on: point --dsn at the "

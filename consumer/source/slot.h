@@ -11,6 +11,7 @@ typedef struct Slot {
     char database[NAME_SIZE];
     bool temporary;
     bool synced; /* a copy that a standby keeps of its primary's slot */
+    bool failover;
     int active_pid;
     Lsn confirmed;         /* 0 while the slot is being created */
     int64_t held_bytes;    /* the WAL that the server keeps for it */

@@ -1,0 +1,75 @@
+/* `walferry drop`: ends a pipeline, so that its slot holds no more WAL. The topics stay. */
+#include "cli/intervention.h"
+
+#include <stdlib.h>
+
+#include "observe/log.h"
+#include "pipeline/checks.h"
+#include "pipeline/topic_names.h"
+#include "position/guard.h"
+
+typedef struct Ending {
+    bool ends_state;
+} Ending;
+
+static bool make_plan(Session *session, void *context, Buffer *plan, Error *error)
+{
+    Ending *ending = context;
+    const Position *stored = &session->state.position;
+    const char *slot = session->config->source.slot;
+    const char *location = session->sink->state_location;
+    StateStatus status = session->state.status;
+    char *topic = NULL;
+
+    /* The state's own slot is in this cluster, and would be left holding WAL for ever. */
+    if (status == STATE_PRESENT && stored->system_id == session->server.system_id &&
+        strcmp(stored->slot, slot) != 0)
+        return guard_identity(stored, &session->server, slot, location, error);
+    if (status == STATE_ABSENT &&
+        !session->sink->ops->find_data(session->sink, is_event_topic, &topic, error))
+        return false;
+    ending->ends_state = status == STATE_PRESENT || status == STATE_DAMAGED || topic != NULL;
+    free(topic);
+    if (!session->slot.exists && !ending->ends_state && status != STATE_DROPPED)
+        return fail(error, ERROR_USAGE,
+                    "there is no slot \"%s\", and no state in %s; check --dsn and --slot", slot,
+                    location);
+    if (session->slot.exists)
+        buffer_printf(plan, "drop slot \"%s\", with every change that is not published yet", slot);
+    else
+        buffer_printf(plan, "drop no slot, as there is no \"%s\"", slot);
+    if (ending->ends_state)
+        buffer_printf(plan, ", and forget the position in %s", location);
+    return true;
+}
+
+/* The state is marked, not deleted: the next pipeline on these topics needs its epoch. */
+static bool carry_out(Session *session, void *context, Error *error)
+{
+    const Ending *ending = context;
+    State *state = &session->state;
+    const char *slot = session->config->source.slot;
+
+    if (ending->ends_state) {
+        uint32_t epoch =
+            state->status == STATE_PRESENT ? state->position.epoch : epoch_after_loss();
+
+        state_remove_all_tables(state);
+        state->position = (Position){.epoch = epoch};
+        state->status = STATE_DROPPED;
+        if (!session_commit(session, error))
+            return false;
+    }
+    if (session->slot.exists && !slot_drop(session->connection, slot, error))
+        return false;
+    log_info("the pipeline of slot \"%s\" is dropped", slot);
+    return true;
+}
+
+bool command_drop(const Config *config, const Options *options, Error *error)
+{
+    Ending ending = {0};
+    Intervention intervention = {make_plan, carry_out, &ending};
+
+    return intervene(config, options, &intervention, error);
+}

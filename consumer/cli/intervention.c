@@ -1,0 +1,108 @@
+#include "cli/intervention.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "observe/log.h"
+#include "position/guard.h"
+#include "service/signals.h"
+
+/* The server takes a moment to notice that a daemon has just been killed. */
+#define LOCK_PATIENCE SECONDS(3)
+enum { LOCK_POLL = 100 };
+
+static bool take_lock(Session *session, Error *error)
+{
+    const char *slot = session->config->source.slot;
+    Millis deadline = clock_now() + LOCK_PATIENCE;
+    bool locked = false;
+
+    while (slot_try_lock(session->connection, slot, &locked, error) && !locked) {
+        if (clock_now() >= deadline)
+            return fail(error, ERROR_FAILED,
+                        "a running daemon holds the lock of slot \"%s\"; stop it and its spares "
+                        "first",
+                        slot);
+        if (!pause_for(LOCK_POLL, error))
+            return false;
+    }
+    return locked;
+}
+
+/* A slot that is not this pipeline's kind, or that is in use, is never touched. */
+static bool inspect(Session *session, Error *error)
+{
+    const char *name = session->config->source.slot;
+    const Slot *slot = &session->slot;
+
+    if (!session_read_state(session, error) || !session_inspect(session, error))
+        return false;
+    if (session->state.status == STATE_TOO_NEW)
+        return guard_readable(STATE_TOO_NEW, session->sink->state_location, error);
+    return !slot->exists || (guard_slot_usable(slot, name, &session->server, error) &&
+                             guard_slot_idle(slot, name, error));
+}
+
+static bool read_answer(char *answer, size_t size, Error *error)
+{
+    struct pollfd fds[] = {{.fd = STDIN_FILENO, .events = POLLIN},
+                           {.fd = stop_fd(), .events = POLLIN}};
+    ssize_t length = 0;
+
+    while (poll(fds, LENGTH_OF(fds), -1) < 0 && errno == EINTR)
+        continue;
+    if (!check_not_stopped(error))
+        return false;
+    length = read(STDIN_FILENO, answer, size - 1);
+    answer[length > 0 ? length : 0] = '\0';
+    answer[strcspn(answer, "\r\n")] = '\0';
+    return true;
+}
+
+static bool ask(const char *plan, Error *error)
+{
+    Buffer question = {0};
+    char answer[16];
+
+    buffer_add_text(&question, "This will ");
+    add_printable(&question, plan);
+    buffer_add_text(&question, ".\nGo on? [y/N] ");
+    (void)fputs(buffer_text(&question), stderr);
+    buffer_free(&question);
+    if (!read_answer(answer, sizeof(answer), error))
+        return false;
+    if (!isatty(STDIN_FILENO))
+        (void)fputc('\n', stderr);
+    return strcasecmp(answer, "y") == 0 || strcasecmp(answer, "yes") == 0 ||
+           fail(error, ERROR_FAILED, "nothing was changed; answer y, or pass --yes");
+}
+
+bool intervene(const Config *config, const Options *options, const Intervention *intervention,
+               Error *error)
+{
+    Buffer asked = {0};
+    Buffer plan = {0};
+    Session session;
+    bool ok;
+
+    session_open(&session, config);
+    ok = session_connect(&session, error) && take_lock(&session, error) &&
+         inspect(&session, error) &&
+         intervention->make_plan(&session, intervention->context, &asked, error) &&
+         (options->yes || ask(buffer_text(&asked), error)) &&
+         session.sink->ops->take_over(session.sink, error) && inspect(&session, error) &&
+         intervention->make_plan(&session, intervention->context, &plan, error);
+    /* Fencing can bring a last commit of the predecessor to light. */
+    if (ok && !options->yes && !bytes_equal(buffer_bytes(&asked), buffer_bytes(&plan)))
+        ok = fail(error, ERROR_FAILED, "the state has changed since the question; run this again");
+    if (ok && options->yes)
+        log_info("about to %s", buffer_text(&plan));
+    ok = ok && intervention->carry_out(&session, intervention->context, error);
+    session_close(&session);
+    buffer_free(&asked);
+    buffer_free(&plan);
+    return ok;
+}

@@ -1,0 +1,19 @@
+/* What the commands that change a pipeline by hand have in common: the lock, and the question. */
+#ifndef WALFERRY_CLI_INTERVENTION_H
+#define WALFERRY_CLI_INTERVENTION_H
+
+#include "cli/commands.h"
+#include "pipeline/session.h"
+
+typedef struct Intervention {
+    /* Looks at the session, changes nothing, and says in `plan` what carry_out() would do. */
+    bool (*make_plan)(Session *session, void *context, Buffer *plan, Error *error);
+    bool (*carry_out)(Session *session, void *context, Error *error);
+    void *context;
+} Intervention;
+
+/* Takes the lock, plans, asks unless --yes, fences, and carries the plan out if it still holds. */
+bool intervene(const Config *config, const Options *options, const Intervention *intervention,
+               Error *error) MUST_CHECK;
+
+#endif

@@ -1,0 +1,92 @@
+#include "pipeline/checks.h"
+
+#include "position/guard.h"
+#include "source/landmark.h"
+
+uint32_t epoch_after_loss(void)
+{
+    return (uint32_t)(clock_wall_micros() / 1000000);
+}
+
+static bool check_history(Session *session, Error *error)
+{
+    const Position *stored = &session->state.position;
+    const Server *server = &session->server;
+    TimelineSpan span;
+
+    if (!server_find_timeline(session->connection, server, stored->timeline, &span, error)) {
+        if (error->kind != ERROR_USAGE)
+            return false;
+        if (stored->timeline < server->timeline)
+            return fail(error, ERROR_OPERATOR,
+                        "the stored position is on timeline %u and this server is on %u, but its "
+                        "history cannot be read to see whether they diverged: %s",
+                        stored->timeline, server->timeline, error->message);
+        span = timeline_span("", server->timeline, stored->timeline);
+    }
+    return guard_history(stored, server, &span, error);
+}
+
+/* Only a server that has been started since the last claim can have been restored. */
+static bool check_landmark(Session *session, Error *error)
+{
+    const Position *stored = &session->state.position;
+    Sighting sighting;
+
+    if (stored->owner.server_started == session->server.started ||
+        session->slot.confirmed >= stored->lsn ||
+        stored->landmark.selection != selection_hash(&walferry_plugin, &session->config->source))
+        return true;
+    return landmark_look(session->connection, stored->slot, &walferry_plugin, stored->lsn,
+                         stored->landmark.xid, &sighting, error) &&
+           guard_landmark(stored, &session->slot, &sighting, error);
+}
+
+static bool check_continuity(Session *session, Error *error)
+{
+    const Position *stored = &session->state.position;
+    const char *slot_name = session->config->source.slot;
+    Slot slot = session->slot;
+
+    if (!guard_identity(stored, &session->server, slot_name, session->sink->state_location,
+                        error) ||
+        !check_history(session, error))
+        return false;
+    if (slot.exists && !guard_slot_usable(&slot, slot_name, &session->server, error))
+        return error->kind == ERROR_USAGE &&
+               error_advise(error, ERROR_OPERATOR,
+                            "it is not the slot that the stored position " LSN_FORMAT " belongs to",
+                            LSN_PARTS(stored->lsn));
+    /* A commit that Kafka has not shown yet may have been confirmed to the slot already. */
+    if (!session->settled)
+        slot.confirmed = 0;
+    return guard_slot_position(stored, &slot, error) && check_landmark(session, error);
+}
+
+static bool check_new_slot(Session *session, Error *error)
+{
+    const char *name = session->config->source.slot;
+    const Slot *slot = &session->slot;
+
+    if (!slot->exists)
+        return true;
+    if (!guard_slot_usable(slot, name, &session->server, error))
+        return false;
+    if (slot->invalidation[0] == '\0' && slot->confirmed <= session->server.wal_end)
+        return true;
+    return fail(error, ERROR_OPERATOR,
+                "there is no state in %s, and slot \"%s\" %s; to replace the slot and start from "
+                "now, run `walferry position set`",
+                session->sink->state_location, name,
+                slot->invalidation[0] != '\0' ? "was invalidated" : "is past the end of WAL");
+}
+
+bool check_pipeline(Session *session, Error *error)
+{
+    StateStatus status = state_status(&session->state);
+
+    return guard_readable(status, session->sink->state_location, error) &&
+           server_read(session->connection, &session->server, error) &&
+           (status == STATE_PRESENT ? check_continuity(session, error)
+                                    : check_new_slot(session, error));
+}

@@ -1,0 +1,13 @@
+/* Gathers what the guards need to know from the server, and asks them. It changes nothing. */
+#ifndef WALFERRY_PIPELINE_CHECKS_H
+#define WALFERRY_PIPELINE_CHECKS_H
+
+#include "pipeline/session.h"
+
+/* For a session whose slot has been read, and then its state. */
+bool check_pipeline(Session *session, Error *error) MUST_CHECK;
+
+/* The epoch for a pipeline whose earlier ones are not known, yet which has to exceed them. */
+uint32_t epoch_after_loss(void);
+
+#endif

@@ -1,0 +1,43 @@
+#include "source/landmark.h"
+
+#include "source/slot.h"
+
+uint64_t selection_hash(const Plugin *plugin, const SourceConfig *config)
+{
+    Buffer options = {0};
+    uint64_t hash;
+
+    plugin->list_options(config, sql_add_option, &options);
+    hash = bytes_hash(HASH_START, buffer_bytes(&options));
+    buffer_free(&options);
+    return hash | 1;
+}
+
+/* The start of a transaction's first message is picked by min(), so that the server holds no more.
+ */
+bool landmark_look(Connection *connection, const char *slot, const Plugin *plugin, Lsn up_to,
+                   uint64_t xid, Sighting *sighting, Error *error)
+{
+    Buffer options = {0};
+    PGresult *result;
+    uint8_t *first;
+    size_t size = 0;
+
+    plugin->list_options(connection->config, sql_add_option, &options);
+    result = connection_query_row(
+        connection, error,
+        "SELECT max(lsn), '\\x' || substr(min((lpad(n::text, 20, '0') ||"
+        "  encode(substr(data, 1, 1024), 'hex')) COLLATE \"C\") FILTER (WHERE xid = '%u'), 21)"
+        " FROM pg_logical_slot_peek_binary_changes('%s', '" LSN_FORMAT "', NULL%s)"
+        "  WITH ORDINALITY AS message (lsn, xid, data, n) WHERE lsn <= '" LSN_FORMAT "'",
+        (unsigned)xid, slot, LSN_PARTS(up_to), buffer_text(&options), LSN_PARTS(up_to));
+    buffer_free(&options);
+    if (result == NULL)
+        return slot_explain_failure(connection, error);
+    first = allocated(PQunescapeBytea((const uint8_t *)PQgetvalue(result, 0, 1), &size));
+    sighting->last_lsn = result_lsn(result, 0, 0);
+    sighting->commit_time = plugin->commit_time((Bytes){first, size});
+    PQfreemem(first);
+    PQclear(result);
+    return true;
+}
