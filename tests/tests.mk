@@ -25,12 +25,16 @@ PG_CONFIGS ?= $(PG_MAJORS:%=$(CONDA_PG_CONFIG))
 SANITIZE := -fsanitize=undefined -fno-sanitize-recover=all
 SANITIZED_CFLAGS := -O1 -g -fno-omit-frame-pointer -fsanitize=address $(SANITIZE)
 
+SEED ?= 1
+FAULTS ?= 200
+CHAOS_SET ?=
+
 FUZZ_RUNS ?= 100000
 FUZZ_SECONDS ?=
 FUZZ_LIMIT = $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-runs=$(FUZZ_RUNS) -seed=1)
 
 .PHONY: provision servers test test-all test-versions test-sanitized fuzz fuzz-seeds
-.PHONY: lint demo bench test-broker
+.PHONY: chaos lint demo bench test-broker
 
 provision:
 	@$(PROVISION)
@@ -69,6 +73,13 @@ test-sanitized: provision
 	@$(MAKE) --no-print-directory -j$$(nproc) $(SANITIZED_PLUGIN) plugin
 	$(SANITIZED_PLUGIN) PG_CONFIG='$(PG_CONFIG)' WALFERRY_BIN=build/sanitized/walferry \
 		$(BARE_PYTHON) $(PYTEST_MODULE) -n $(TEST_JOBS) $(PYTEST_ARGS)
+
+# Through the environment, so that a setting may hold quotes.
+chaos: export WALFERRY_TEST_CHAOS_SET = $(CHAOS_SET)
+chaos: provision
+	@$(MAKE) --no-print-directory -s -j$$(nproc) daemon plugin
+	WALFERRY_TEST_SEED='$(SEED)' WALFERRY_TEST_FAULTS='$(FAULTS)' \
+		$(PYTEST) -q -s tests/integration/test_chaos.py $(PYTEST_ARGS)
 
 fuzz:
 	@$(PROVISION) fuzz

@@ -1,0 +1,119 @@
+"""What the chaos suite writes: steady small transactions, and large ones that can be held up."""
+
+import random
+import socket
+import threading
+from contextlib import suppress
+
+from .database import Database
+from .process import Process
+from .proxy import Proxy, _shut_down
+from .wait import wait_until
+
+TABLES = ["item", "log", "bulk"]
+
+_SCHEMA = """
+    CREATE TABLE item (id bigint PRIMARY KEY, version bigint);
+    CREATE TABLE log (item bigint, version bigint);
+    CREATE TABLE bulk (id bigint PRIMARY KEY, batch int, note text);
+    CREATE SEQUENCE versions START 1000"""
+
+# Each transaction locks one key, so none deadlocks.
+_SCRIPT = r"""
+\set id random(1, 50)
+\set kind random(1, 10)
+BEGIN;
+INSERT INTO item VALUES (:id, nextval('versions'))
+    ON CONFLICT (id) DO UPDATE SET version = excluded.version;
+INSERT INTO log VALUES (:id, currval('versions'));
+\if :kind = 1
+DELETE FROM item WHERE id = :id;
+\elif :kind = 2
+UPDATE item SET id = version WHERE id = :id;
+\endif
+\if :kind = 3
+ROLLBACK;
+\else
+COMMIT;
+\endif
+"""
+
+
+class Load:
+    """Light on purpose: what matters is that every fault finds work in hand."""
+
+    def __init__(self, db: Database, seed: int, seconds: int) -> None:
+        self._db = db
+        self._random = random.Random(seed)
+        self._seconds = seconds
+        self._script = db.server.folder / "chaos.sql"
+        self._script.write_text(_SCRIPT)
+        self._batches = 0
+        self.process: Process | None = None
+        db.sql(_SCHEMA)
+
+    def start(self) -> None:
+        self.process = self._db.start_pgbench(
+            *("--no-vacuum", "--client=2", "--rate=25", f"--time={self._seconds}"),
+            *("--file", self._script, f"--random-seed={self._random.getrandbits(31)}"),
+        )
+
+    def kill(self) -> None:
+        if self.process:
+            self.process.kill()
+
+    def end(self) -> None:
+        """Nothing commits after this returns."""
+        self.kill()
+        clients = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench'"
+        wait_until(lambda: self._db.value(clients) == 0, "pgbench's sessions to end")
+
+    def next_mark(self) -> bytes:
+        """Bytes that only the next large transaction holds, a few frames from either end."""
+        return f"<mark {self._batches + 1}>".encode()
+
+    def write_large(self) -> None:
+        """Rows of one COPY share an LSN, and a key change is several records."""
+        mark = self.next_mark().decode()
+        self._batches += 1
+        batch = self._batches
+        marked = self._random.randint(180, 320)
+        with self._db.connect(autocommit=False) as connection:
+            with connection.cursor().copy("COPY bulk FROM STDIN") as copy:
+                for n in range(400):
+                    # Twice, since a read from the socket may end inside one.
+                    note = (mark * 2 if n == marked else "").ljust(1000, "x")
+                    copy.write_row((batch * 1000 + n, batch, note))
+            connection.execute("UPDATE bulk SET id = -id, note = '' WHERE id % 8 = 0 AND id > 0")
+            connection.execute("DELETE FROM bulk WHERE batch < %s", [batch])
+
+
+class MarkProxy(Proxy):
+    """Holds each connection where it is about to carry a mark, whatever protocol it speaks."""
+
+    def __init__(self, target_port: int) -> None:
+        self._mark: bytes | None = None
+        self._changed = threading.Condition()
+        super().__init__(target_port)
+
+    def hold_at(self, mark: bytes | None) -> None:
+        with self._changed:
+            self._mark = mark
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        super().close()
+        self.hold_at(None)
+
+    def _pump(self, source: socket.socket, sink: socket.socket) -> None:
+        with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(1 << 16):
+                with self._changed:
+                    while self._mark and self._mark in data:
+                        self._changed.wait()
+                self._flowing.wait()
+                sink.sendall(data)
+        self._flowing.wait()
+        _shut_down(source)
+        _shut_down(sink)
