@@ -2,9 +2,10 @@
  * printer.c
  *		Calls a type's output function, unless the text would be too large.
  *
- * A value can be stored and yet be unprintable, because its text passes the 1 GB limit on an
- * allocation. That error would come back on every attempt to read the slot. Where the size can be
- * told beforehand we do not try; elsewhere we catch the error, if the value could cause it.
+ * A value can be stored and yet be unprintable: its text passes the 1 GB limit on an allocation,
+ * printing it takes more stack than parsing it did, or it is out of the output function's range.
+ * That error would come back on every attempt to read the slot. Where the size can be told
+ * beforehand we do not try; elsewhere we catch the error, if the value could cause it.
  */
 #include "postgres.h"
 
@@ -103,13 +104,15 @@ surely_exceeds(const Printer *printer, Datum *datum, uint64 stored, Size room)
 	return jsonb_exceeds(DatumGetJsonbP(*datum), room);
 }
 
-/* palloc() has no error code for this. Its message is not translated. */
+/* Whether the value itself is at fault, so that no repair of the server would get past it. */
 static bool
-is_size_error(const ErrorData *error)
+is_value_error(const ErrorData *error)
 {
+	/* palloc() has no error code for this. Its message is not translated. */
 	static const char too_large[] = "invalid memory alloc request size";
 
-	return error->sqlerrcode == ERRCODE_PROGRAM_LIMIT_EXCEEDED ||
+	return ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_PROGRAM_LIMIT_EXCEEDED ||
+		   error->sqlerrcode == ERRCODE_DATETIME_VALUE_OUT_OF_RANGE ||
 		   (error->message != NULL && strncmp(error->message, too_large, strlen(too_large)) == 0);
 }
 
@@ -140,7 +143,7 @@ print_in_subtransaction(Printer *printer, Datum datum)
 	MemoryContextSwitchTo(context);
 	CurrentResourceOwner = owner;
 
-	if (error != NULL && !is_size_error(error))
+	if (error != NULL && !is_value_error(error))
 		ReThrowError(error);
 	return text;
 }

@@ -23,8 +23,8 @@ typedef struct Printer
 extern void printer_init(Printer *printer, Form_pg_type type);
 
 /*
- * The text in the database's encoding, or NULL if it was found to be longer than `room` or than any
- * string can be. A longer text may still be returned. Leaks into the current memory context.
+ * The text in the database's encoding, or NULL if it was found to be longer than `room` or to be
+ * unprintable. A longer text may still be returned. Leaks into the current memory context.
  */
 extern char *printer_print(Printer *printer, Datum datum, Size room, FixedSettings *settings);
 

@@ -44,6 +44,7 @@ struct RowWriter
 	const Table *table;
 	bool has_side[2];
 	Cell cells[2][MaxHeapAttributeNumber];
+	Cell *given_up; /* the value at which write_sides() last stopped, or NULL */
 
 	/* For heap_deform_tuple(). */
 	Datum datums[MaxHeapAttributeNumber];
@@ -122,6 +123,7 @@ write_sides(RowWriter *writer, int max_bytes)
 	bool fits = true;
 
 	writer->values.limit = start + max_bytes + HEADER_ALLOWANCE;
+	writer->given_up = NULL;
 	for (Side side = BEFORE; fits && side <= AFTER; side++)
 	{
 		int row;
@@ -131,13 +133,15 @@ write_sides(RowWriter *writer, int max_bytes)
 		row = buffer_open(buffer, side == BEFORE ? CHANGE_BEFORE : CHANGE_AFTER);
 		for (int i = 0; fits && i < table->ncolumns; i++)
 		{
-			const Cell *cell = &writer->cells[side][i];
+			Cell *cell = &writer->cells[side][i];
 
 			if (cell->has_datum)
 				fits =
 					value_write(&writer->values, ROW_VALUES, table->columns[i].type, cell->datum);
 			else
 				value_write_mark(buffer, ROW_VALUES, cell->mark);
+			if (unlikely(!fits))
+				writer->given_up = cell;
 		}
 		size += buffer->len - row;
 		fits = fits && size <= max_bytes;
@@ -245,8 +249,14 @@ row_write(RowWriter *writer, uint32 field, const Table *table, TupleDesc desc, H
 	{
 		bool omitted = omit_largest(writer);
 
-		if (!write_sides(writer, ENTRY_SIZE_LIMIT))
-			elog(ERROR, "a row of relation %u grew after it was measured", table->relid);
+		/* A value at the very limit of the stack can print when measured, and then not here. */
+		while (!write_sides(writer, ENTRY_SIZE_LIMIT))
+		{
+			if (writer->given_up == NULL)
+				elog(ERROR, "a row of relation %u grew after it was measured", table->relid);
+			*writer->given_up = (Cell){.mark = VALUE_OMITTED};
+			omitted = true;
+		}
 		buffer_put_nonzero(buffer, CHANGE_OVERSIZE, omitted ? 1 : 0);
 	}
 	buffer_close(buffer, change);

@@ -70,8 +70,12 @@ put_timestamp(uint8 *out, ValueKind kind, Timestamp timestamp)
 static uint8 *
 put_timetz(uint8 *out, const TimeTzADT *time)
 {
-	uint8 *start = wire_put_length(out, VALUE_TIMETZ, 0);
+	uint8 *start;
 
+	/* AT TIME ZONE with an interval can store any offset, and this one has no 32-bit negation. */
+	if (time->zone == PG_INT32_MIN)
+		return NULL;
+	start = wire_put_length(out, VALUE_TIMETZ, 0);
 	out = wire_put_nonzero(start, TIMETZ_MICROS, time->time);
 	/* PostgreSQL counts seconds west. */
 	out = wire_put_nonzero(out, TIMETZ_UTC_OFFSET, wire_zigzag(-(int64) time->zone));
@@ -255,6 +259,9 @@ write_printed(ValueWriter *writer, uint32 field, ValueKind kind, ValueType *type
 static void
 write_dimensions(StringInfo buffer, ArrayType *array)
 {
+	/* A cast from an empty oidvector keeps a dimension of length 0, and is {} all the same. */
+	if (ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)) == 0)
+		return;
 	for (int i = 0; i < ARR_NDIM(array); i++)
 	{
 		int dimension = buffer_open(buffer, ARRAY_DIMENSIONS);

@@ -85,6 +85,32 @@ def test_a_value_that_the_server_cannot_print(db: Database) -> None:
     assert_omitted(db, "level10", expression)
 
 
+def test_a_value_too_deep_to_print(db: Database) -> None:
+    """Parsing a tsquery takes less stack for each operator than printing it."""
+    assert_omitted(db, "tsquery[]", "ARRAY[(repeat('a&', 20000) || 'a')::tsquery]")
+
+
+def test_an_interval_that_only_newer_servers_can_print(db: Database) -> None:
+    db.sql("CREATE TYPE span AS (v interval)")
+    expression = "ROW(interval '1100000000 hours' * 2)::span"
+    if int(db.value("SHOW server_version_num")) < 150000:
+        assert_omitted(db, "span", expression)
+        return
+    db.sql("CREATE TABLE t (v span)")
+    slot = Slot(db)
+    db.sql(f"INSERT INTO t VALUES ({expression})")
+    assert [row.after for row in slot.rows()] == [[Value(literal="(2200000000:00:00)")]]
+
+
+def test_an_offset_that_the_typed_form_cannot_hold(db: Database) -> None:
+    db.sql("CREATE TABLE t (v timetz)")
+    slot = Slot(db)
+    db.sql("INSERT INTO t VALUES (timetz '12:00Z' AT TIME ZONE (interval '1 s' * 2147483648))")
+    assert [row.after for row in slot.rows()] == [
+        [Value(literal=db.value("SELECT v::text FROM t"))]
+    ]
+
+
 @pytest.fixture
 def walsender_memory(db: Database) -> Iterator[Callable[[], dict[str, int]]]:
     """Streams a new slot. Each call waits for it to catch up, then gives its bytes by context."""

@@ -60,6 +60,7 @@ CASES = [
     ("uuid", "'000102030405060708090a0b0c0d0e0f'", Value(uuid=bytes(range(16)))),
     ("json", """'{"k":1, "k":2}'""", Value(json='{"k":1, "k":2}')),
     ("jsonb", """'{"k":1.0,"a":null}'""", Value(json='{"a": null, "k": 1.0}')),
+    ("oid[]", "''::oidvector::oid[]", array(dims=[])),
     ("date", "'1970-01-01'", Value(date=0)),
     ("date", "'4714-11-24 BC'", Value(date=-2440588)),
     ("date", "'5874897-12-31'", Value(date=2145042905)),
