@@ -129,8 +129,10 @@ static KafkaClient *open_client(const SinkConfig *config, rd_kafka_type_t type,
     rd_kafka_conf_set_opaque(conf, client);
     rd_kafka_conf_set_log_cb(conf, on_log);
     rd_kafka_conf_set_error_cb(conf, on_error);
-    if (producer)
+    if (producer) {
         rd_kafka_conf_set_dr_msg_cb(conf, on_delivery);
+        kafka_watch_resends(conf, &client->commits);
+    }
     if (configure(conf, config, producer ? producer_settings : reader_settings, id_property,
                   error)) {
         client->handle = rd_kafka_new(type, conf, problem, sizeof(problem));

@@ -5,6 +5,7 @@
 #include <librdkafka/rdkafka.h>
 
 #include "config/config.h"
+#include "sink/kafka_resend.h"
 
 /* How long one request to Kafka may take. */
 #define KAFKA_REQUEST_TIMEOUT 10000
@@ -15,6 +16,7 @@
 typedef struct KafkaClient {
     rd_kafka_t *handle;
     const SinkConfig *config;
+    ResendWatch commits;
 
     /* Set by callbacks, which run on the thread that polls. */
     rd_kafka_resp_err_t delivery_error; /* the first one */

@@ -282,6 +282,10 @@ static bool produce(KafkaSink *sink, const Record *record, bool locate, Error *e
 
 static bool begin(KafkaSink *sink, Error *error)
 {
+    if (sink->producer->commits.resent)
+        return fail(error, ERROR_TRANSIENT,
+                    "a commit had to be sent to Kafka twice, and the first request could still end "
+                    "a later transaction of this producer");
     /* The reader's threads and sockets would idle for as long as the daemon runs. */
     kafka_close(sink->reader);
     sink->reader = NULL;

@@ -18,6 +18,7 @@ from confluent_kafka.admin import AdminClient
 from .chaos_load import Load, MarkProxy
 from .daemon import Daemon
 from .kafka import Kafka
+from .kafka_proxy import KafkaProxy
 from .pipeline import Pipeline
 from .protos import state_pb2
 from .wait import wait_until
@@ -44,6 +45,7 @@ WEIGHTS = {
     "crash_postgres": 2,
     "cut_kafka": 4,
     "stall_kafka": 3,
+    "delay_commit": 1,
     "kill_broker": 1,
 }
 SPLIT_EVERY = 5
@@ -116,6 +118,7 @@ class Chaos:
         self.longest_recovery = 0.0
         self._seed = seed
         self._random = random.Random(seed)
+        self._proxies = [node.proxy for node in kafka.nodes]
         self._seats = []
         for transport in TRANSPORTS:
             line = cleanup.enter_context(MarkProxy(pipeline.db.server.port))
@@ -205,6 +208,26 @@ class Chaos:
         for proxy in proxies:
             proxy.resume()
 
+    def delay_commit(self, _: Seat) -> None:
+        """A commit request outlives its connection, and arrives inside a later transaction."""
+        self._hold_at(None)
+        for proxy in self._proxies:
+            proxy.catch_commit()
+        self._await(lambda: any(proxy.caught for proxy in self._proxies), "a commit request")
+        for proxy in self._proxies:
+            proxy.catch_commit(False)
+        self._await_progress("a lost commit request")
+
+        def written() -> int:
+            return sum(self.pipeline.kafka.end_offsets(self.pipeline.topic("bulk")).values())
+
+        before = written()
+        self._hold_at(self.load.next_mark())
+        self.load.write_large()
+        self._await(lambda: written() > before + 20, "rows in an open Kafka transaction")
+        for proxy in self._proxies:
+            proxy.deliver_caught()
+
     def kill_broker(self, _: Seat) -> None:
         """Later faults overlap its return. Only one is ever away, so no write is lost."""
         self._await(self._replicas_in_sync, "every replica to be in sync")
@@ -263,9 +286,8 @@ class Chaos:
         if self._random.random() < 0.5:
             self._hold_at(None)
 
-    def _some_kafka_proxies(self) -> list[Any]:
-        proxies = [node.proxy for node in self.kafka.nodes]
-        return self._random.sample(proxies, self._random.randint(1, len(proxies)))
+    def _some_kafka_proxies(self) -> list[KafkaProxy]:
+        return self._random.sample(self._proxies, self._random.randint(1, len(self._proxies)))
 
     def _replicas_in_sync(self) -> bool:
         for node in self.kafka.nodes:

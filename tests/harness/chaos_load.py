@@ -1,13 +1,11 @@
 """What the chaos suite writes: steady small transactions, and large ones that can be held up."""
 
 import random
-import socket
 import threading
-from contextlib import suppress
 
 from .database import Database
 from .process import Process
-from .proxy import Proxy, _shut_down
+from .proxy import Proxy
 from .wait import wait_until
 
 TABLES = ["item", "log", "bulk"]
@@ -105,15 +103,6 @@ class MarkProxy(Proxy):
         super().close()
         self.hold_at(None)
 
-    def _pump(self, source: socket.socket, sink: socket.socket) -> None:
-        with suppress(OSError):
-            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(1 << 16):
-                with self._changed:
-                    while self._mark and self._mark in data:
-                        self._changed.wait()
-                self._flowing.wait()
-                sink.sendall(data)
-        self._flowing.wait()
-        _shut_down(source)
-        _shut_down(sink)
+    def _inspect(self, data: bytes) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._mark or self._mark not in data)

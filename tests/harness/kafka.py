@@ -7,10 +7,10 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
+from .kafka_proxy import KafkaProxy
 from .paths import KAFKA_LIBS
 from .ports import HOST, reserve_port
 from .process import Process, run
-from .proxy import Proxy
 
 Settings = Mapping[str, str | int]
 
@@ -25,6 +25,11 @@ _COMMON_JVM = [
     f"{KAFKA_LIBS}/*",
 ]
 _START_TIMEOUT = 180
+
+
+def run_tool(java_class: str, *args: str | Path) -> str:
+    """Run one of Kafka's command-line tools, as its shell script would."""
+    return run(["java", *_QUICK_JVM, *_COMMON_JVM, java_class, *args])
 
 
 def _cluster_settings(nodes: list[KafkaNode]) -> Settings:
@@ -62,7 +67,7 @@ class KafkaNode:
         self.folder = folder
         self.log_path = folder / "kafka.log"
         self.port = reserve_port()
-        self.proxy = Proxy(self.port) if proxied else None
+        self.proxy = KafkaProxy(self.port) if proxied else None
         self.advertised_port = self.proxy.port if self.proxy else self.port
         self.internal_port = reserve_port()
         self.controller_port = reserve_port()
@@ -82,8 +87,8 @@ class KafkaNode:
         }
         self.folder.mkdir(parents=True)
         self._properties.write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
-        tool = ["java", *_QUICK_JVM, *_COMMON_JVM, "kafka.tools.StorageTool"]
-        run([*tool, "format", f"--cluster-id={cluster_id}", "-c", self._properties])
+        options = (f"--cluster-id={cluster_id}", "-c", self._properties)
+        run_tool("kafka.tools.StorageTool", "format", *options)
 
     @property
     def running(self) -> bool:

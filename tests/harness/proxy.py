@@ -72,10 +72,14 @@ class Proxy:
             with self._lock:
                 self._sockets -= {client, server}
 
+    def _inspect(self, data: bytes) -> None:
+        """A subclass may block here, or raise OSError to cut this connection."""
+
     def _pump(self, source: socket.socket, sink: socket.socket) -> None:
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
+                self._inspect(data)
                 self._flowing.wait()
                 sink.sendall(data)
         self._flowing.wait()
