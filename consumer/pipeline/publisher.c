@@ -96,14 +96,16 @@ static bool check_size(const Publisher *publisher, const Event *event, Error *er
         buffer_add_text(&key, "(none)");
     error_set(error, ERROR_OPERATOR,
               "the row of table \"%s\".\"%s\" with key %.*s, committed at " LSN_FORMAT
-              ", is larger than source.max_row_size (%" PRId64 " bytes)",
+              ", is larger than source.max_row_size (%" PRId64
+              " bytes), or has a value that the server cannot print",
               event->table->schema, event->table->name, KEY_SHOWN, buffer_text(&key),
               LSN_PARTS(event->id.commit_lsn), config->max_row_size);
     buffer_free(&key);
     if (config->oversize == OVERSIZE_STOP)
-        return error_advise(error, ERROR_OPERATOR,
-                            "raise that, or set source.oversize = omit to go on with its largest "
-                            "values marked as omitted");
+        return error_advise(
+            error, ERROR_OPERATOR,
+            "raise the limit, or set source.oversize = omit to go on with its largest "
+            "values marked as omitted");
     log_warning("%s; its largest values are marked as omitted", error->message);
     return true;
 }
