@@ -21,6 +21,7 @@ typedef struct Service {
     int64_t held_bytes; /* by the slot when the latest session looked, or -1 */
     Error warned_of;
     Millis warned_at;
+    bool warned_of_wal; /* that warning said how much the slot holds */
 } Service;
 
 /* As owner or as spare: its addresses are known to be right. */
@@ -63,12 +64,16 @@ static bool is_worth_retrying(const Service *service, const Error *error)
 
 static void warn(Service *service, const Error *error)
 {
+    bool knows_wal = service->held_bytes >= 0;
+
     if (strcmp(error->message, service->warned_of.message) == 0 &&
+        (service->warned_of_wal || !knows_wal) &&
         clock_now() - service->warned_at < REPEAT_WARNING_AFTER)
         return;
     service->warned_of = *error;
     service->warned_at = clock_now();
-    if (service->held_bytes < 0)
+    service->warned_of_wal = knows_wal;
+    if (!knows_wal)
         log_warning("%s; retrying", error->message);
     else
         log_warning("%s; retrying, while the slot holds %.1f MB of WAL", error->message,

@@ -53,7 +53,7 @@ bool signals_install(int late_exit_code, Error *error)
     exit_code_when_late = late_exit_code;
     stop_event = eventfd(0, EFD_CLOEXEC);
     if (stop_event < 0 || !handle(SIGTERM, request_stop) || !handle(SIGINT, request_stop) ||
-        !handle(SIGALRM, exit_late) || !handle(SIGPIPE, SIG_IGN))
+        !handle(SIGALRM, exit_late) || !handle(SIGPIPE, SIG_IGN) || !handle(SIGXFSZ, SIG_IGN))
         return fail(error, ERROR_FAILED, "cannot set up signal handling: %s", strerror(errno));
     return true;
 }

@@ -29,11 +29,13 @@ static bool line_is_torn;
 
 static bool fail_on_output(Error *error)
 {
+    bool is_full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
+
     if (errno == EPIPE)
         return fail(error, ERROR_FAILED,
                     "standard output was closed; start walferry again with a "
                     "reader, and it continues from the stored position");
-    return fail(error, errno == ENOSPC || errno == EDQUOT ? ERROR_TRANSIENT : ERROR_FAILED,
+    return fail(error, is_full ? ERROR_TRANSIENT : ERROR_FAILED,
                 "cannot write to standard output: %s", strerror(errno));
 }
 
