@@ -36,19 +36,19 @@ bool claim_await_lock(Session *session, Claimant *claimant, Error *error)
 /* In this order, a daemon that is running elsewhere cannot make the slot look ahead. */
 static bool read_and_check(Session *session, const Claimant *claimant, Error *error)
 {
-    if (!slot_read(session->connection, session->config->source.slot, &session->slot, error) ||
-        !session_read_state(session, error))
+    if (!session_inspect(session, error) || !session_read_state(session, error))
         return false;
     if (claimant->has_claimed && session->state.status == STATE_DROPPED)
         return fail(error, ERROR_OPERATOR,
                     "the pipeline was ended by `walferry drop`; to begin a new one, start again");
-    return check_pipeline(session, error) &&
-           (!claimant->has_claimed || session->state.status != STATE_PRESENT ||
+    /* The owner first: another server's position would make this one look restored or diverged. */
+    return (!claimant->has_claimed || session->state.status != STATE_PRESENT ||
             guard_owner(&session->state.position.owner, session_owner_id(), &session->server,
-                        error));
+                        error)) &&
+           check_pipeline(session, error);
 }
 
-/* Lost state and a mistyped prefix look like a first start. `used` tells that topics hold data. */
+/* Lost state and a mistyped prefix look like a first start. `used` tells of an earlier run. */
 static bool check_first_start(Session *session, const Claimant *claimant, bool *used, Error *error)
 {
     bool adopting = session->slot.exists && !claimant->made_slot;
@@ -58,7 +58,6 @@ static bool check_first_start(Session *session, const Claimant *claimant, bool *
     if (session->state.status == STATE_ABSENT &&
         !session->sink->ops->find_data(session->sink, is_event_topic, &topic, error))
         return false;
-    *used = topic != NULL;
     if (topic != NULL)
         print_to(why, sizeof(why), "topic \"%s\" holds data", topic);
     else if (claimant->has_claimed)
@@ -68,6 +67,7 @@ static bool check_first_start(Session *session, const Claimant *claimant, bool *
     else if (adopting && session->config->sink.to_stdout)
         print_to(why, sizeof(why), "the slot exists, and may be another pipeline's");
     free(topic);
+    *used = why[0] != '\0';
     if (why[0] == '\0' || (claimant->adopt && !claimant->has_claimed))
         return true;
     return fail(error, ERROR_OPERATOR,
@@ -79,11 +79,11 @@ static bool check_first_start(Session *session, const Claimant *claimant, bool *
                 session->config->source.slot);
 }
 
-static bool begin_pipeline(Session *session, Claimant *claimant, bool topics_used, Error *error)
+static bool begin_pipeline(Session *session, Claimant *claimant, bool was_used, Error *error)
 {
     const char *name = session->config->source.slot;
     Position *position = &session->state.position;
-    uint32_t epoch = topics_used ? epoch_after_loss() : 0;
+    uint32_t epoch = was_used ? epoch_after_loss() : 0;
 
     if (session->state.status == STATE_DROPPED)
         epoch = position->epoch + 1;
@@ -138,27 +138,27 @@ static bool prepare_selection(Session *session, Error *error)
     return ok;
 }
 
-static bool check_all(Session *session, const Claimant *claimant, bool *topics_used, Error *error)
+static bool check_all(Session *session, const Claimant *claimant, bool *was_used, Error *error)
 {
     return read_and_check(session, claimant, error) &&
            (session->state.status == STATE_PRESENT ||
-            check_first_start(session, claimant, topics_used, error));
+            check_first_start(session, claimant, was_used, error));
 }
 
 bool claim_pipeline(Session *session, Claimant *claimant, Error *error)
 {
-    bool topics_used = false;
+    bool was_used = false;
 
     /* First read-only, so that a misconfigured daemon never fences the rightful one. */
     if (!server_check_asynchronous(session->connection, error) ||
         (!claimant->has_prepared && !catalog_check_excluded_columns(session->connection, error)) ||
-        !check_all(session, claimant, &topics_used, error) ||
+        !check_all(session, claimant, &was_used, error) ||
         !session->sink->ops->take_over(session->sink, error) ||
-        !check_all(session, claimant, &topics_used, error))
+        !check_all(session, claimant, &was_used, error))
         return false;
     if (!(session->state.status == STATE_PRESENT
               ? session_bind(session, session->state.position.lsn, error)
-              : begin_pipeline(session, claimant, topics_used, error)) ||
+              : begin_pipeline(session, claimant, was_used, error)) ||
         !session_commit(session, error))
         return false;
     if (session->config->source.failover && !session->slot.failover && !claimant->has_claimed)
