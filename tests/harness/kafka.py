@@ -27,11 +27,6 @@ _COMMON_JVM = [
 _START_TIMEOUT = 180
 
 
-def run_tool(java_class: str, *args: str | Path) -> str:
-    """Run one of Kafka's command-line tools, as its shell script would."""
-    return run(["java", *_QUICK_JVM, *_COMMON_JVM, java_class, *args])
-
-
 def _cluster_settings(nodes: list[KafkaNode]) -> Settings:
     replicas = min(len(nodes), 3)
     in_sync = max(replicas - 1, 1)
@@ -87,8 +82,8 @@ class KafkaNode:
         }
         self.folder.mkdir(parents=True)
         self._properties.write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
-        options = (f"--cluster-id={cluster_id}", "-c", self._properties)
-        run_tool("kafka.tools.StorageTool", "format", *options)
+        tool = ["java", *_QUICK_JVM, *_COMMON_JVM, "kafka.tools.StorageTool"]
+        run([*tool, "format", f"--cluster-id={cluster_id}", "-c", self._properties])
 
     @property
     def running(self) -> bool:

@@ -151,6 +151,20 @@ class Postgres:
         standby.start()
         return standby
 
+    def copy(self, folder: Path, recovering: bool = False) -> Postgres:
+        """Start a file-level copy of this stopped server, slots included, as from a disk snapshot.
+
+        With `recovering` it is a standby that follows nobody, so that `promote` forks a timeline.
+        """
+        assert not self.running, "a copy of a running server would be torn"
+        copy = Postgres(self.installation, folder, self._settings)
+        run(["cp", "-a", self.data, copy.data])
+        if recovering:
+            (copy.data / "standby.signal").touch()
+            give_to_server_user(copy.data / "standby.signal")
+        copy.start()
+        return copy
+
     def catch_up_with(self, primary: Postgres) -> None:
         """Wait until this standby has replayed all that `primary` has flushed."""
         lsn = primary.admin.value("SELECT pg_current_wal_flush_lsn()")

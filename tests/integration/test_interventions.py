@@ -1,0 +1,150 @@
+"""`position show`, `position set` and `drop`, with their questions."""
+
+import pytest
+
+from harness import wait_until
+from harness.installation import clean_environment
+from harness.ports import reserve_port
+from harness.process import Process
+from recovery import TABLE, begin, insert, position, published, start, stop
+
+
+@pytest.fixture
+def flags(pipeline, db, scratch):
+    """Those of an initialised pipeline with a state file, which is quicker than Kafka."""
+    chosen = ("--stdout", "--state-file", scratch / "state")
+    db.sql(TABLE)
+    pipeline.command("init", *chosen)
+    return chosen
+
+
+def wal_end(db):
+    return db.value("SELECT pg_current_wal_flush_lsn()::text")
+
+
+def test_beside_a_daemon_show_works_and_the_others_refuse(pipeline, db):
+    found = position(pipeline)
+    assert (found["state"], found["slot_status"]) == ("absent", "missing")
+    assert pipeline.topics() == []
+
+    daemon = begin(pipeline)
+    found = position(pipeline)
+    system_id = db.value("SELECT system_identifier::text FROM pg_control_system()")
+    expected = {
+        "state": "present",
+        "epoch": 0,
+        "system_id": system_id,
+        "server_system_id": system_id,
+        "timeline": 1,
+        "database": db.name,
+        "slot": pipeline.slot,
+        "slot_status": "active",
+    }
+    assert {name: found[name] for name in expected} == expected
+    assert found["owner"].endswith(f":{daemon.pid}")
+    assert found["owner"] in pipeline.command("position show").stdout
+
+    for refused in [pipeline.spawn("position set", "--yes"), pipeline.spawn("drop", "--yes")]:
+        assert refused.wait() == 1
+        assert "a running daemon holds the lock" in refused.log
+    insert(db, 2)
+    assert published(pipeline) == [(0, 1), (0, 2)]
+    assert daemon.log.count("streaming from") == 1
+
+
+def test_show_needs_no_server(pipeline, db, flags):
+    stored = db.slot(pipeline.slot)["confirmed_flush_lsn"]
+    pipeline.dsn = db.dsn_with(port=reserve_port())
+    found = position(pipeline, *flags)
+    assert found["lsn"] == stored
+    assert "slot_status" not in found
+
+
+@pytest.mark.parametrize("command", ["position set", "drop"])
+def test_only_yes_is_yes(pipeline, db, flags, command):
+    before = flags[-1].read_bytes()
+    for answer in ("", "\n", "n\n", "yes please\n", "y" * 100):
+        asked = pipeline.command(command, *flags, stdin=answer, expect=1).stderr
+        assert "Go on? [y/N]" in asked
+        assert "nothing was changed" in asked
+    assert flags[-1].read_bytes() == before
+    assert db.slot(pipeline.slot)
+    pipeline.command(command, *flags, stdin="YES\n")
+    assert flags[-1].read_bytes() != before
+
+
+def test_set_skips_forward_and_goes_back(pipeline, db, flags):
+    first = position(pipeline, *flags)["lsn"]
+    insert(db, 1)
+    second = wal_end(db)
+    insert(db, 2)
+    third = wal_end(db)
+    insert(db, 3)
+    asked = pipeline.command("position set", "--lsn", third, *flags, stdin="y\n").stderr
+    assert f"set the position to {third}" in asked
+    assert f"between {first} and there are never published" in asked
+    asked = pipeline.command("position set", "--lsn", second, *flags, stdin="y\n").stderr
+    assert f"between there and {third} is repeated" in asked
+    events = start(pipeline, *flags).wait_for_output(2)
+    assert [(event["epoch"], event["after"]["id"]) for event in events] == [(2, 2), (2, 3)]
+
+
+def test_set_on_a_sound_pipeline_only_raises_the_epoch(pipeline, db, flags):
+    insert(db, 1)
+    ahead_of_the_slot = wal_end(db)
+    pipeline.command("position set", "--yes", "--lsn", ahead_of_the_slot, *flags)
+    assert "Go on?" not in pipeline.command("position set", "--yes", *flags).stderr
+    found = position(pipeline, *flags)
+    assert (found["lsn"], found["epoch"]) == (ahead_of_the_slot, 2)
+
+
+def test_set_refuses_a_position_that_the_server_cannot_give(pipeline, db, flags):
+    before = flags[-1].read_bytes()
+    for target in ("0/1", "FFFF/0"):
+        refusal = pipeline.command("position set", "--yes", "--lsn", target, *flags, expect=2)
+        assert f"cannot stream from {target}" in refusal.stderr
+    db.sql("SELECT pg_drop_replication_slot(%s)", [pipeline.slot])
+    refusal = pipeline.command("position set", "--yes", "--lsn", wal_end(db), *flags, expect=2)
+    assert "leave out --lsn" in refusal.stderr
+    assert flags[-1].read_bytes() == before
+
+
+def test_drop_keeps_the_topics_and_the_next_pipeline_has_the_next_epoch(pipeline, db):
+    stop(pipeline, begin(pipeline))
+    insert(db, 2)
+    asked = pipeline.command("drop", stdin="y\n").stderr
+    assert f'drop slot "{pipeline.slot}", with every change that is not published' in asked
+    assert db.slot(pipeline.slot) is None
+    assert position(pipeline)["state"] == "dropped"
+    pipeline.command("drop", "--yes")
+    start(pipeline)
+    insert(db, 3)
+    assert published(pipeline) == [(0, 1), (1, 3)]
+
+
+def test_drop_with_a_mistyped_slot_changes_nothing(pipeline, db, flags, scratch):
+    before = flags[-1].read_bytes()
+    wrong = ("--yes", "--slot", "mistyped")
+    assert "another slot" in pipeline.command("drop", *wrong, *flags, expect=3).stderr
+    no_state = ("--stdout", "--state-file", scratch / "none")
+    assert "there is no slot" in pipeline.command("drop", *wrong, *no_state, expect=2).stderr
+    assert flags[-1].read_bytes() == before
+    assert db.slot(pipeline.slot)
+
+
+@pytest.mark.parametrize("command", ["position set", "drop"])
+def test_a_slot_that_is_not_ours_to_touch(pipeline, db, scratch, command):
+    flags = ("--yes", "--stdout", "--state-file", scratch / "state")
+    db.create_slot(pipeline.slot, "pgoutput")
+    assert "pgoutput" in pipeline.command(command, *flags, expect=2).stderr
+    assert db.slot(pipeline.slot)["plugin"] == "pgoutput"
+
+
+def test_a_slot_that_another_program_reads(pipeline, db, flags, scratch, cleanup):
+    argv = [db.server.program("pg_recvlogical"), "-d", db.dsn, "-S", pipeline.slot]
+    reader = Process([*argv, "--start", "-f", "-"], scratch / "reader.log", env=clean_environment())
+    cleanup.callback(reader.kill)
+    pid = wait_until(lambda: db.slot(pipeline.slot)["active_pid"], "pg_recvlogical to read")
+    for command in ("position set", "drop"):
+        refusal = pipeline.command(command, "--yes", *flags, expect=1)
+        assert f"process {pid} is reading" in refusal.stderr
