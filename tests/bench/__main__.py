@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import Installation, Kafka, Postgres
 from harness.paths import KAFKA_LIBS, scratch_folder
 
-from . import end_to_end, plugins
+from . import end_to_end, idle, plugins
 from .backlog import backlog
 from .report import print_table, progress
 from .workloads import WORKLOADS
@@ -24,7 +24,7 @@ SETTINGS = {
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
-    parser.add_argument("--only", choices=["plugin", "daemon"], help="run one part")
+    parser.add_argument("--only", choices=["plugin", "daemon", "idle"], help="run one part")
     parser.add_argument("--workload", choices=[w.name for w in WORKLOADS], help="run one workload")
     parser.add_argument("--scale", type=float, default=1, help="factor on the transaction count")
     parser.add_argument("--runs", type=int, default=3, help="timed runs of each (default 3)")
@@ -63,6 +63,12 @@ def run_all(server: Postgres, folder: Path, arguments: argparse.Namespace) -> No
     print_table(f"PostgreSQL to Kafka, start-up included, {summary}", daemon_rows)
 
 
+def run_idle(server: Postgres, folder: Path) -> None:
+    with Kafka(folder / "kafka-idle") as kafka:
+        rows = idle.measure(server, kafka.brokers, folder)
+    print_table("With little to carry, per cent of a core", rows)
+
+
 def main() -> None:
     arguments = parse_arguments()
     with scratch_folder() as folder:
@@ -70,7 +76,10 @@ def main() -> None:
         print(describe_machine(installation), flush=True)
         installation.install_plugin()
         with Postgres.create(installation, folder / "postgres", SETTINGS) as server:
-            run_all(server, folder, arguments)
+            if arguments.only != "idle":
+                run_all(server, folder, arguments)
+            if arguments.only in (None, "idle"):
+                run_idle(server, folder)
 
 
 main()

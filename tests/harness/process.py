@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -124,3 +125,8 @@ class Process:
 
     def _tail(self) -> str:
         return tail(self.log_path, start=self._log_start)
+
+
+def cpu_time(pid: int) -> float:
+    """Seconds that any process has run so far, to the nanosecond: Linux's clock_getcpuclockid."""
+    return time.clock_gettime(~pid << 3 | 2)
