@@ -37,6 +37,9 @@ typedef struct Plugin {
     /* Whether the message is the last of its transaction. Any thread may ask. */
     bool (*ends_transaction)(Bytes message);
 
+    /* What the first message of a transaction starts with, and none of its other messages. */
+    uint8_t begin_byte;
+
     /* From the start of a transaction's first message, or 0 if that is something else. */
     int64_t (*commit_time)(Bytes message);
 

@@ -398,6 +398,7 @@ const Plugin walferry_plugin = {
     .name = "walferry",
     .list_options = list_options,
     .ends_transaction = frame_has_commit,
+    .begin_byte = FRAME_BEGIN << 3 | WIRE_BYTES,
     .commit_time = frame_commit_time,
     .open_decoder = open_decoder,
 };

@@ -13,7 +13,10 @@ uint64_t selection_hash(const Plugin *plugin, const SourceConfig *config)
     return hash | 1;
 }
 
-/* The start of a transaction's first message is picked by min(), so that the server holds no more.
+/*
+ * The start of a transaction's first message is picked by max(), so that the server holds no more.
+ * It is the last beginning with that xid: the transaction's non-transactional messages come
+ * earlier.
  */
 bool landmark_look(Connection *connection, const char *slot, const Plugin *plugin, Lsn up_to,
                    uint64_t xid, Sighting *sighting, Error *error)
@@ -26,11 +29,13 @@ bool landmark_look(Connection *connection, const char *slot, const Plugin *plugi
     plugin->list_options(connection->config, sql_add_option, &options);
     result = connection_query_row(
         connection, error,
-        "SELECT max(lsn), '\\x' || substr(min((lpad(n::text, 20, '0') ||"
-        "  encode(substr(data, 1, 1024), 'hex')) COLLATE \"C\") FILTER (WHERE xid = '%u'), 21)"
+        "SELECT max(lsn), '\\x' || substr(max((lpad(n::text, 20, '0') ||"
+        "  encode(substr(data, 1, 1024), 'hex')) COLLATE \"C\")"
+        "  FILTER (WHERE xid = '%u' AND substr(data, 1, 1) = '\\x%02x'), 21)"
         " FROM pg_logical_slot_peek_binary_changes('%s', '" LSN_FORMAT "', NULL%s)"
         "  WITH ORDINALITY AS message (lsn, xid, data, n) WHERE lsn <= '" LSN_FORMAT "'",
-        (unsigned)xid, slot, LSN_PARTS(up_to), buffer_text(&options), LSN_PARTS(up_to));
+        (unsigned)xid, (unsigned)plugin->begin_byte, slot, LSN_PARTS(up_to), buffer_text(&options),
+        LSN_PARTS(up_to));
     buffer_free(&options);
     if (result == NULL)
         return slot_explain_failure(connection, error);

@@ -16,7 +16,7 @@ PAGE = ROOT / "docs" / "recovery.md"
 TABLE = "CREATE TABLE item (id int PRIMARY KEY)"
 
 both_transports = pytest.mark.parametrize("transport", ["stream", "sql"])
-# For guards that run before a transport is chosen.
+# For what differs little between the transports.
 sql_is_slow = pytest.mark.parametrize(
     "transport", ["stream", pytest.param("sql", marks=pytest.mark.slow)]
 )

@@ -106,7 +106,7 @@ def of_a_later_version(value):
 # The slot
 
 
-@both_transports
+@sql_is_slow
 def test_a_rewound_slot_repeats_nothing_and_raises_no_alarm(private, transport):
     db = private.db
     daemon = begin(private, transport)
@@ -124,6 +124,37 @@ def test_a_rewound_slot_repeats_nothing_and_raises_no_alarm(private, transport):
         insert(db, id_ + 1)
         daemon = start(private)
     assert published(private) == [(0, id_) for id_ in range(1, 8)]
+
+
+LAST_WORK = {
+    "a lone message": "SELECT pg_logical_emit_message(false, 'note', 'x')",
+    "a message from a rollback": """BEGIN; INSERT INTO item VALUES (2);
+        SELECT pg_logical_emit_message(false, 'note', 'x'); ROLLBACK""",
+    "a message ahead of its transaction": """BEGIN; INSERT INTO item VALUES (3);
+        SELECT pg_logical_emit_message(false, 'note', 'x'); COMMIT""",
+    "many frames": "INSERT INTO item SELECT generate_series(100, 30000)",
+    "an excluded table": "CREATE TABLE other AS SELECT generate_series(1, 30000)",
+    "a rewrite": "ALTER TABLE item ALTER id TYPE bigint",
+}
+
+
+def test_no_kind_of_last_transaction_makes_a_restart_look_like_a_restore(private, scratch):
+    db = private.db
+    flags = ("--stdout", "--state-file", scratch / "state")
+    private.settings |= {"source.message_prefixes": "note", "source.exclude_tables": "other"}
+    db.sql(TABLE)
+    daemon = start(private, *flags)
+    db.sql(COPY, [private.slot, "early"])
+    for work in LAST_WORK.values():
+        db.psql(f"{work}; CHECKPOINT;")
+        private.command("wait", *flags)
+        stop(private, daemon)
+        db.sql(DROP, [private.slot])
+        db.sql(COPY, ["early", private.slot])
+        db.server.restart()
+        daemon = start(private, *flags)
+    private.command("wait", *flags)
+    assert daemon.output == ""
 
 
 @pytest.mark.slow
@@ -264,9 +295,10 @@ def test_a_restored_copy(private, new_copy, scratch, cleanup, transport):
 
     daemon.stop()
     follow(clone, heading)
-    events = published(clone)
-    assert events[:3] == [(0, 1), (0, 2), (0, 3)]
-    assert events[3:] in ([(1, 20)], [(1, 1), (1, 20)])  # before 17, a shutdown rewinds slots
+    # A shutdown may or may not have rewound the slot to before the first row.
+    rewound = lsn(found["slot_lsn"]) < private.events("item")[0].commit_lsn
+    repeats = [(1, 1)] if rewound else []
+    assert published(clone) == [(0, 1), (0, 2), (0, 3), *repeats, (1, 20)]
 
 
 @pytest.mark.slow
