@@ -190,7 +190,8 @@ bool connection_check_alive(const Connection *connection, Error *error)
         if (probe != NULL)
             result = connection_query(probe, error,
                                       "SELECT FROM pg_stat_activity WHERE pid = %d AND state = "
-                                      "'active' AND wait_event IS DISTINCT FROM 'ClientWrite'",
+                                      "'active' AND coalesce(wait_event_type, '') NOT IN "
+                                      "('Client', 'Activity')",
                                       PQbackendPID(connection->pg));
         probing = false;
     }

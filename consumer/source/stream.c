@@ -138,9 +138,13 @@ static bool wait_for_work(Feed *feed, int wake_fd, bool wants_input, Error *erro
     if (!send_due_status(stream, error) ||
         !await_input(stream, wake_fd, wants_input, stream->next_status, error))
         return false;
-    return clock_now() - stream->last_heard < timeout ||
-           fail(error, ERROR_TRANSIENT, "PostgreSQL has not answered for %.1f s (source.timeout)",
-                (double)timeout / 1000);
+    if (clock_now() - stream->last_heard < timeout)
+        return true;
+    /* A sender is silent while it spills a transaction, and would be again after a reconnection. */
+    if (!connection_check_alive(stream->connection, error))
+        return false;
+    stream->last_heard = clock_now();
+    return true;
 }
 
 /* Reads on until the server has ended the stream: it has then seen the last status update. */
