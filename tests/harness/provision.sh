@@ -9,6 +9,7 @@ no_cluster=/etc/postgresql-common/createcluster.d/walferry-provision.conf
 
 say() { echo "provision: $*" >&2; }
 have() { command -v "$1" >/dev/null; }
+cluster_is_running() { have pg_lsclusters && pg_lsclusters -h | grep -q online; }
 installed() { [ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]; }
 
 as_root() {
@@ -42,8 +43,8 @@ install_missing() {
 	# shellcheck disable=SC2086 # a list of names
 	set -- install -y --no-install-recommends $missing
 	# Upgrading a server package restarts its clusters, which is not ours to do.
-	if apt-get -s "$@" | grep -E '^Inst postgresql-(common|[0-9]+) \['; then
-		say "that would upgrade this machine's PostgreSQL; install$missing yourself and run again"
+	if cluster_is_running && apt-get -s "$@" | grep -E '^Inst postgresql-(common|[0-9]+) \['; then
+		say "that would restart this machine's PostgreSQL; install$missing yourself and run again"
 		exit 1
 	fi
 	apt_get "$@" >/dev/null
@@ -69,6 +70,18 @@ install_server() {
 	trap - EXIT INT TERM
 }
 
+# The newest headers would bring the newest server, so those of the installed one come first.
+install_headers() {
+	headers=postgresql-server-dev-$1
+	! installed "$headers" || return 0
+	update_lists
+	version=$(dpkg-query -W -f '${Version}' "postgresql-$1")
+	if apt-cache madison "$headers" | grep -qF "| $version |"; then
+		headers=$headers=$version
+	fi
+	install_missing "$headers"
+}
+
 provision_postgres() {
 	# Whoever names a pg_config brings the server that goes with it.
 	[ "${PG_CONFIG:-pg_config}" = pg_config ] || return 0
@@ -78,7 +91,7 @@ provision_postgres() {
 		major=$(apt-cache depends postgresql | sed -n 's/.*Depends: postgresql-\([0-9]*\)$/\1/p')
 		install_server "$major"
 	fi
-	install_missing "postgresql-server-dev-$major"
+	install_headers "$major"
 }
 
 provision_debian() {
