@@ -40,6 +40,7 @@ static bool make_plan(Session *session, void *context, Buffer *plan, Error *erro
         buffer_printf(plan, "drop no slot, as there is no \"%s\"", slot);
     if (ending->ends_state)
         buffer_printf(plan, ", and forget the position in %s", location);
+    describe_other_source(session, plan);
     return true;
 }
 

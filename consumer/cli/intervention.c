@@ -1,6 +1,7 @@
 #include "cli/intervention.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
 #include <strings.h>
@@ -46,15 +47,45 @@ static bool inspect(Session *session, Error *error)
                              guard_slot_idle(slot, name, error));
 }
 
-static bool read_answer(char *answer, size_t size, Error *error)
+void describe_other_source(const Session *session, Buffer *plan)
+{
+    const Position *stored = &session->state.position;
+    Error ignored;
+
+    if (session->state.status == STATE_PRESENT &&
+        !guard_identity(stored, &session->server, session->config->source.slot, "", &ignored))
+        buffer_printf(plan,
+                      "; the state belongs to slot \"%s\" of database \"%s\" in %s cluster "
+                      "(%" PRIu64 "), and that slot is left alone: check --dsn and --slot",
+                      stored->slot, stored->database,
+                      stored->system_id == session->server.system_id ? "this" : "another",
+                      stored->system_id);
+}
+
+/* The server ends a session that holds the lock and is silent for source.timeout. */
+static bool await_answer(Connection *connection, Error *error)
 {
     struct pollfd fds[] = {{.fd = STDIN_FILENO, .events = POLLIN},
                            {.fd = stop_fd(), .events = POLLIN}};
-    ssize_t length = 0;
 
-    while (poll(fds, LENGTH_OF(fds), -1) < 0 && errno == EINTR)
-        continue;
-    if (!check_not_stopped(error))
+    for (;;) {
+        int ready = poll(fds, LENGTH_OF(fds), (int)(connection->config->timeout / 4));
+
+        if (ready < 0 && errno != EINTR)
+            return fail(error, ERROR_FAILED, "cannot wait for an answer: %s", strerror(errno));
+        /* After the answer too: nobody is fenced unless the lock is still ours. */
+        if (!check_not_stopped(error) || !connection_execute(connection, error, "SELECT"))
+            return false;
+        if (ready > 0)
+            return true;
+    }
+}
+
+static bool read_answer(Connection *connection, char *answer, size_t size, Error *error)
+{
+    ssize_t length;
+
+    if (!await_answer(connection, error))
         return false;
     length = read(STDIN_FILENO, answer, size - 1);
     answer[length > 0 ? length : 0] = '\0';
@@ -62,7 +93,7 @@ static bool read_answer(char *answer, size_t size, Error *error)
     return true;
 }
 
-static bool ask(const char *plan, Error *error)
+static bool ask(Connection *connection, const char *plan, Error *error)
 {
     Buffer question = {0};
     char answer[16];
@@ -72,7 +103,7 @@ static bool ask(const char *plan, Error *error)
     buffer_add_text(&question, ".\nGo on? [y/N] ");
     (void)fputs(buffer_text(&question), stderr);
     buffer_free(&question);
-    if (!read_answer(answer, sizeof(answer), error))
+    if (!read_answer(connection, answer, sizeof(answer), error))
         return false;
     if (!isatty(STDIN_FILENO))
         (void)fputc('\n', stderr);
@@ -92,7 +123,7 @@ bool intervene(const Config *config, const Options *options, const Intervention 
     ok = session_connect(&session, error) && take_lock(&session, error) &&
          inspect(&session, error) &&
          intervention->make_plan(&session, intervention->context, &asked, error) &&
-         (options->yes || ask(buffer_text(&asked), error)) &&
+         (options->yes || ask(session.connection, buffer_text(&asked), error)) &&
          session.sink->ops->take_over(session.sink, error) && inspect(&session, error) &&
          intervention->make_plan(&session, intervention->context, &plan, error);
     /* Fencing can bring a last commit of the predecessor to light. */

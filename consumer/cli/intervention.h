@@ -16,4 +16,7 @@ typedef struct Intervention {
 bool intervene(const Config *config, const Options *options, const Intervention *intervention,
                Error *error) MUST_CHECK;
 
+/* Adds a warning to a plan if the state is of another cluster, database or slot. */
+void describe_other_source(const Session *session, Buffer *plan);
+
 #endif

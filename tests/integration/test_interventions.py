@@ -1,12 +1,16 @@
 """`position show`, `position set` and `drop`, with their questions."""
 
+import os
+import zlib
+
 import pytest
 
-from harness import wait_until
+from harness import state_pb2, wait_until
 from harness.installation import clean_environment
+from harness.paths import daemon_binary
 from harness.ports import reserve_port
 from harness.process import Process
-from recovery import TABLE, begin, insert, position, published, start, stop
+from recovery import TABLE, begin, insert, lsn, position, published, start, stop
 
 
 @pytest.fixture
@@ -20,6 +24,17 @@ def flags(pipeline, db, scratch):
 
 def wal_end(db):
     return db.value("SELECT pg_current_wal_flush_lsn()::text")
+
+
+def store_split(file, commit_lsn):
+    """Make the state say that the first change of this transaction is published."""
+    stored = state_pb2.Stored.FromString(file.read_bytes())
+    state = state_pb2.State.FromString(stored.state)
+    state.position.split.commit_lsn = commit_lsn
+    state.position.split.next_ordinal = 1
+    stored.state = state.SerializeToString()
+    stored.crc32 = zlib.crc32(stored.state)
+    file.write_bytes(stored.SerializeToString())
 
 
 def test_beside_a_daemon_show_works_and_the_others_refuse(pipeline, db):
@@ -73,6 +88,35 @@ def test_only_yes_is_yes(pipeline, db, flags, command):
     assert flags[-1].read_bytes() != before
 
 
+def test_the_lock_outlasts_a_slow_answer(pipeline, db, flags, scratch, cleanup):
+    question, answer = os.pipe()
+    cleanup.callback(os.close, answer)
+    argv = pipeline.arguments("drop", *flags, "--set", "source.timeout=2s")
+    asking = Process(
+        [daemon_binary(), *argv], scratch / "drop.log", stdin=question, env=clean_environment()
+    )
+    os.close(question)
+    cleanup.callback(asking.kill)
+    asking.wait_for_log("Go on?")
+    outlasted = """SELECT true FROM pg_locks JOIN pg_stat_activity USING (pid)
+                   WHERE locktype = 'advisory' AND datname = current_database()
+                   AND backend_start < now() - interval '3.5 s'"""
+    wait_until(lambda: db.value(outlasted), "the lock to outlast source.timeout", timeout=10)
+    os.write(answer, b"y\n")
+    assert asking.wait() == 0
+    assert db.slot(pipeline.slot) is None
+
+
+@pytest.mark.parametrize("command", ["position set", "drop"])
+def test_the_question_tells_of_a_state_from_another_cluster(
+    pipeline, db, flags, private_postgres, command
+):
+    assert "belongs to" not in pipeline.command(command, *flags, expect=1).stderr
+    pipeline.dsn = private_postgres.admin.dsn
+    asked = pipeline.command(command, *flags, expect=1).stderr
+    assert f'slot "{pipeline.slot}" of database "{db.name}" in another cluster' in asked
+
+
 def test_set_skips_forward_and_goes_back(pipeline, db, flags):
     first = position(pipeline, *flags)["lsn"]
     insert(db, 1)
@@ -96,6 +140,30 @@ def test_set_on_a_sound_pipeline_only_raises_the_epoch(pipeline, db, flags):
     assert "Go on?" not in pipeline.command("position set", "--yes", *flags).stderr
     found = position(pipeline, *flags)
     assert (found["lsn"], found["epoch"]) == (ahead_of_the_slot, 2)
+
+
+@pytest.mark.parametrize("with_lsn", [False, True])
+def test_set_forgets_a_split_transaction_that_the_server_never_had(pipeline, db, flags, with_lsn):
+    """As after a restore. Kept, it would hide every transaction that commits before its LSN."""
+    stored = position(pipeline, *flags)["lsn"]
+    store_split(flags[-1], lsn(wal_end(db)) + 2**32)
+    assert "past the end" in pipeline.command("run", *flags, expect=3).stderr
+    target = ("--lsn", stored) if with_lsn else ()
+    asked = pipeline.command("position set", *target, *flags, stdin="y\n").stderr
+    assert "split_commit_lsn" not in position(pipeline, *flags)
+    assert "published only in part" in asked
+    insert(db, 1)
+    (event,) = start(pipeline, *flags).wait_for_output(1)
+    assert (event["epoch"], event["after"]) == (1, {"id": 1})
+
+
+def test_set_keeps_a_split_transaction_that_the_server_has(pipeline, db, flags):
+    db.sql("INSERT INTO item VALUES (1), (2)")
+    last = "SELECT max(lsn)::text FROM pg_logical_slot_peek_binary_changes(%s, NULL, NULL)"
+    store_split(flags[-1], lsn(db.value(last, [pipeline.slot])))
+    assert "in part" not in pipeline.command("position set", "--yes", *flags).stderr
+    (event,) = start(pipeline, *flags).wait_for_output(1)
+    assert (event["epoch"], event["after"]) == (1, {"id": 2})
 
 
 def test_set_refuses_a_position_that_the_server_cannot_give(pipeline, db, flags):
