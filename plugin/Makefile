@@ -31,6 +31,14 @@ vpath %.c $(HERE)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
 
+# PGXS looks for an EXTENSION's files beside this Makefile only.
+.PHONY: install-extension
+install: install-extension
+install-extension:
+	$(MKDIR_P) '$(DESTDIR)$(datadir)/extension'
+	$(INSTALL_DATA) $(HERE)/../sql/walferry.control $(HERE)/../sql/walferry--*.sql \
+		'$(DESTDIR)$(datadir)/extension/'
+
 $(GENERATED) $(GENERATED:.c=.h) &: $(PROTOS)
 	protoc-c -I$(PROTO) --c_out=. $(PROTOS)
 

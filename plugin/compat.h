@@ -9,10 +9,15 @@
 
 #include "access/htup.h"
 #include "catalog/pg_attribute.h"
+#include "catalog/pg_proc.h"
 #include "datatype/timestamp.h"
 #include "replication/logical.h"
+#include "replication/message.h"
 #include "replication/output_plugin.h"
 #include "replication/reorderbuffer.h"
+#include "utils/acl.h"
+#include "utils/guc.h"
+#include "utils/guc_tables.h"
 
 #if PG_VERSION_NUM < 140000
 #error "walferry needs PostgreSQL 14 or later"
@@ -45,6 +50,49 @@ typedef RepOriginId ReplOriginId;
 #else
 #define compat_heap_tuple(logged) ((logged) != NULL ? &(logged)->tuple : NULL)
 #endif
+
+#if PG_VERSION_NUM < 150000
+#define MarkGUCPrefixReserved(prefix) EmitWarningsOnPlaceholders(prefix)
+#endif
+
+/* A setting or its placeholder, or NULL. */
+static inline const struct config_generic *
+compat_find_setting(const char *name)
+{
+#if PG_VERSION_NUM >= 160000
+	return find_option(name, false, true, ERROR);
+#else
+	struct config_generic **settings = get_guc_variables();
+
+	for (int i = 0; i < GetNumConfigOptions(); i++)
+	{
+		if (pg_strcasecmp(settings[i]->name, name) == 0)
+			return settings[i];
+	}
+	return NULL;
+#endif
+}
+
+static inline bool
+compat_may_execute(Oid function, Oid role)
+{
+#if PG_VERSION_NUM >= 160000
+	return object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE) == ACLCHECK_OK;
+#else
+	return pg_proc_aclcheck(function, role, ACL_EXECUTE) == ACLCHECK_OK;
+#endif
+}
+
+/* The commit flushes it. The flush argument of 17 is for messages outside a transaction. */
+static inline void
+compat_log_transactional_message(const char *prefix, const char *content, size_t size)
+{
+#if PG_VERSION_NUM >= 170000
+	LogLogicalMessage(prefix, content, size, true, false);
+#else
+	LogLogicalMessage(prefix, content, size, true);
+#endif
+}
 
 static inline TimestampTz
 compat_commit_time(const ReorderBufferTXN *txn)

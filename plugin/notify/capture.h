@@ -1,0 +1,11 @@
+/*
+ * capture.h
+ *		Copies NOTIFY and pg_notify() on relayed channels to WAL.
+ */
+#ifndef WALFERRY_CAPTURE_H
+#define WALFERRY_CAPTURE_H
+
+/* Defines the setting and installs the hooks. Only for a library that is being preloaded. */
+extern void capture_init(void);
+
+#endif
