@@ -9,19 +9,17 @@ typedef struct Move {
     Lsn wanted; /* --lsn, or 0 */
     bool same_source;
     bool needs_slot;
-    bool sound; /* the stored state passes every check against this server */
     Lsn target;
 } Move;
 
 /* The latest point up to which this server and the subscribers are known to agree. */
-static bool find_agreement(Session *session, bool *sound, Lsn *lsn, Error *error)
+static bool find_agreement(Session *session, Lsn *lsn, Error *error)
 {
     const Position *stored = &session->state.position;
     TimelineSpan span;
 
     *lsn = stored->lsn;
-    *sound = check_pipeline(session, error);
-    if (*sound)
+    if (check_pipeline(session, error))
         return true;
     if (error->kind != ERROR_OPERATOR)
         return false;
@@ -33,12 +31,6 @@ static bool find_agreement(Session *session, bool *sound, Lsn *lsn, Error *error
         span.end < lsn_max(stored->lsn, stored->split_lsn))
         *lsn = span.end < stored->lsn ? span.end : stored->lsn;
     return true;
-}
-
-/* On a server that never had the split transaction, it would hide all that commit before it. */
-static bool keeps_split(const Session *session, const Move *move)
-{
-    return move->sound && move->target == session->state.position.lsn;
 }
 
 static bool check_wanted(const Session *session, const Move *move, Error *error)
@@ -76,7 +68,7 @@ static void describe(const Session *session, const Move *move, Buffer *plan)
                       "; what was published between there and " LSN_FORMAT
                       " is repeated, if this server has it",
                       LSN_PARTS(stored));
-    if (session->state.position.split_lsn != 0 && !keeps_split(session, move))
+    if (session->state.position.split_lsn != 0)
         buffer_printf(plan,
                       "; the transaction at " LSN_FORMAT
                       " was published only in part, and is repeated whole or never completed",
@@ -97,9 +89,8 @@ static bool make_plan(Session *session, void *context, Buffer *plan, Error *erro
         !slot->exists || slot->invalidation[0] != '\0' || slot->confirmed > session->server.wal_end;
     if (move->wanted != 0 && !check_wanted(session, move, error))
         return false;
-    move->sound = false;
-    if ((move->wanted == 0 || move->wanted == session->state.position.lsn) && move->same_source &&
-        !move->needs_slot && !find_agreement(session, &move->sound, &agreed, error))
+    if (move->wanted == 0 && move->same_source && !move->needs_slot &&
+        !find_agreement(session, &agreed, error))
         return false;
     move->target = move->wanted != 0 ? move->wanted : lsn_max(agreed, slot->confirmed);
     describe(session, move, plan);
@@ -122,8 +113,8 @@ static bool carry_out(Session *session, void *context, Error *error)
     }
     if (!move->same_source)
         state_remove_all_tables(state);
-    if (!keeps_split(session, move))
-        position->split_lsn = position->split_ordinal = 0;
+    /* Only reading up to a split transaction tells whether this server has it. */
+    position->split_lsn = position->split_ordinal = 0;
     position->epoch = epoch_known ? position->epoch + 1 : epoch_after_loss();
     position->landmark = (Landmark){0};
     if (!session_bind(session, move->target, error) || !session_commit(session, error))

@@ -2,7 +2,7 @@
 #include "cli/commands.h"
 
 #include "observe/log.h"
-#include "pipeline/session.h"
+#include "pipeline/checks.h"
 #include "position/guard.h"
 #include "service/signals.h"
 
@@ -67,6 +67,9 @@ static bool follow_state(const Waiter *waiter, Error *error)
         if (reached || !may_go_on(waiter, POLL_INTERVAL, error))
             break;
     }
+    /* On a restored server, any target is below the stored position. */
+    if (reached && session.state.position.lsn > waiter->server.wal_end)
+        reached = check_not_restored(&session, error);
     session_close(&session);
     return reached;
 }

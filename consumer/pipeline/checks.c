@@ -90,3 +90,14 @@ bool check_pipeline(Session *session, Error *error)
            (status == STATE_PRESENT ? check_continuity(session, error)
                                     : check_new_slot(session, error));
 }
+
+bool check_not_restored(const Session *session, Error *error)
+{
+    Connection *connection = connection_open(&session->config->source, CONNECTION_ORDINARY, error);
+    Server server;
+    bool asked = connection != NULL && server_read(connection, &server, error);
+
+    connection_close(connection);
+    return !asked || server.standby ||
+           guard_history(&session->state.position, &server, &(TimelineSpan){.known = true}, error);
+}

@@ -4,6 +4,7 @@
 
 #include "format/format.h"
 #include "observe/log.h"
+#include "position/guard.h"
 
 #define ALL_PUBLISHED UINT64_MAX
 
@@ -126,7 +127,8 @@ static bool on_begin(void *context, const Event *transaction, Error *error)
     const Position *position = position_of(publisher);
     Lsn lsn = transaction->id.commit_lsn;
 
-    (void)error;
+    if (!guard_split(position, lsn, true, error))
+        return false;
     publisher->in_transaction = true;
     publisher->transaction = *transaction;
     /* One before a split transaction shows up only if a filter has changed since it was passed. */
@@ -146,6 +148,8 @@ static bool on_event(void *context, Event *event, Error *error)
     /* The summary of a split transaction also counts what a predecessor published. */
     if (publisher->session->config->sink.transactions && event->op != OP_REWRITE)
         tally_add(&publisher->tally, event->table, event->old_key.count > 0 ? 2 : 1);
+    if (publisher->next_ordinal == ALL_PUBLISHED)
+        return true;
     if (!continues_change) {
         if (event->id.ordinal < publisher->next_ordinal)
             return true;
@@ -154,6 +158,13 @@ static bool on_event(void *context, Event *event, Error *error)
         publisher->next_ordinal = event->id.ordinal + 1;
     }
     return send_change(publisher, event, error);
+}
+
+static void advance(Position *position, Lsn lsn)
+{
+    position->lsn = lsn_max(position->lsn, lsn);
+    if (lsn >= position->split_lsn)
+        position->split_lsn = position->split_ordinal = 0;
 }
 
 static bool on_commit(void *context, uint64_t changes, Error *error)
@@ -176,7 +187,7 @@ static bool on_commit(void *context, uint64_t changes, Error *error)
         *landmark = (Landmark){summary.id.commit_lsn, summary.xid, summary.commit_time,
                                landmark->selection};
     publisher->in_transaction = false;
-    publisher_note_progress(publisher, summary.id.commit_lsn);
+    advance(position_of(publisher), summary.id.commit_lsn);
     return true;
 }
 
@@ -185,16 +196,17 @@ EventHandler publisher_handler(Publisher *publisher)
     return (EventHandler){publisher, on_begin, on_event, on_commit};
 }
 
-void publisher_note_progress(Publisher *publisher, Lsn lsn)
+bool publisher_note_progress(Publisher *publisher, Lsn lsn, Error *error)
 {
     Position *position = position_of(publisher);
 
     /* A keepalive inside a transaction tells nothing that its commit will not. */
-    if (publisher->in_transaction || lsn <= position->lsn)
-        return;
-    position->lsn = lsn;
-    if (lsn >= position->split_lsn)
-        position->split_lsn = position->split_ordinal = 0;
+    if (publisher->in_transaction)
+        return true;
+    if (!guard_split(position, lsn, false, error))
+        return false;
+    advance(position, lsn);
+    return true;
 }
 
 bool publisher_commit(Publisher *publisher, Error *error)

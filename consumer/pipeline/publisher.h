@@ -33,7 +33,7 @@ void publisher_close(Publisher *publisher);
 EventHandler publisher_handler(Publisher *publisher);
 
 /* Every transaction whose commit starts before `lsn` has been handled. */
-void publisher_note_progress(Publisher *publisher, Lsn lsn);
+bool publisher_note_progress(Publisher *publisher, Lsn lsn, Error *error) MUST_CHECK;
 
 /* Commits what has been sent together with the position, in the middle of a transaction too. */
 bool publisher_commit(Publisher *publisher, Error *error) MUST_CHECK;

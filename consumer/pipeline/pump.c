@@ -81,7 +81,7 @@ static bool handle_packet(Pump *pump, Packet *packet, Error *error)
     bool ok = true;
 
     if (packet->memory == NULL)
-        publisher_note_progress(&pump->publisher, packet->progress);
+        ok = publisher_note_progress(&pump->publisher, packet->progress, error);
     else
         ok = pump->decoder->decode(pump->decoder, packet->message, error);
     if (ok && packet->ends_transaction)

@@ -111,6 +111,20 @@ bool guard_landmark(const Position *stored, const Slot *slot, const Sighting *si
     return refuse_history(error);
 }
 
+bool guard_split(const Position *stored, Lsn lsn, bool is_commit, Error *error)
+{
+    /* A change of filter puts the landmark on the split, and may bring or hide transactions. */
+    if (stored->landmark.lsn >= stored->split_lsn || lsn <= stored->lsn ||
+        (is_commit ? lsn == stored->split_lsn : lsn < stored->split_lsn))
+        return true;
+    error_set(error, ERROR_OPERATOR,
+              "the transaction at " LSN_FORMAT " was published in part, but at " LSN_FORMAT
+              " this server has other transactions than were published, as after a restore from "
+              "a copy",
+              LSN_PARTS(stored->split_lsn), LSN_PARTS(lsn));
+    return refuse_history(error);
+}
+
 bool guard_slot_idle(const Slot *slot, const char *name, Error *error)
 {
     return slot->active_pid == 0 ||

@@ -31,6 +31,12 @@ bool guard_slot_usable(const Slot *slot, const char *slot_name, const Server *se
 bool guard_landmark(const Position *stored, const Slot *slot, const Sighting *sighting,
                     Error *error) MUST_CHECK;
 
+/*
+ * A split transaction is the next that the stream brings. `lsn` is the end of a transaction that
+ * has begun to arrive, or else where the stream has got to with none.
+ */
+bool guard_split(const Position *stored, Lsn lsn, bool is_commit, Error *error) MUST_CHECK;
+
 bool guard_slot_idle(const Slot *slot, const char *slot_name, Error *error) MUST_CHECK;
 
 /* The slot still holds everything after the stored position. Behind is normal. */

@@ -57,6 +57,9 @@ bool slot_drop(Connection *connection, const char *name, Error *error)
     return connection_execute(connection, error, "SELECT pg_drop_replication_slot('%s')", name);
 }
 
+/* A fast shutdown waits this long for the sender of a daemon that is frozen or cut off. */
+#define MAX_SENDER_TIMEOUT SECONDS(12)
+
 bool slot_try_lock(Connection *connection, const char *name, bool *locked, Error *error)
 {
     /* Daemons of different releases must agree on this key. */
@@ -69,7 +72,7 @@ bool slot_try_lock(Connection *connection, const char *name, bool *locked, Error
         " set_config('idle_session_timeout', '%" PRId64 "', false),"
         " set_config(name, least(nullif(setting::bigint, 0), %" PRId64 ")::text, false)"
         " FROM pg_settings WHERE name = 'wal_sender_timeout'",
-        key, timeout, timeout);
+        key, timeout, millis_min(timeout, MAX_SENDER_TIMEOUT));
 
     if (result == NULL)
         return false;

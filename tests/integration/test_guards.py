@@ -281,6 +281,7 @@ def test_a_restored_copy(private, new_copy, scratch, cleanup, transport):
     grow_wal(private.db.server)
     private.wait()
     assert "past the end" in assert_refuses(clone, heading)
+    assert "past the end" in clone.command("wait", "--timeout", "10", expect=3).stderr
 
     # A change of the same size may get the same xid and LSN, and differ only in its commit time.
     insert(copy.admin, 20)

@@ -10,7 +10,7 @@ from harness.installation import clean_environment
 from harness.paths import daemon_binary
 from harness.ports import reserve_port
 from harness.process import Process
-from recovery import TABLE, begin, insert, lsn, position, published, start, stop
+from recovery import TABLE, assert_refuses, begin, insert, lsn, position, published, start, stop
 
 
 @pytest.fixture
@@ -157,13 +157,31 @@ def test_set_forgets_a_split_transaction_that_the_server_never_had(pipeline, db,
     assert (event["epoch"], event["after"]) == (1, {"id": 1})
 
 
-def test_set_keeps_a_split_transaction_that_the_server_has(pipeline, db, flags):
+def test_set_repeats_a_split_transaction_that_the_server_has(pipeline, db, flags):
     db.sql("INSERT INTO item VALUES (1), (2)")
     last = "SELECT max(lsn)::text FROM pg_logical_slot_peek_binary_changes(%s, NULL, NULL)"
     store_split(flags[-1], lsn(db.value(last, [pipeline.slot])))
-    assert "in part" not in pipeline.command("position set", "--yes", *flags).stderr
-    (event,) = start(pipeline, *flags).wait_for_output(1)
-    assert (event["epoch"], event["after"]) == (1, {"id": 2})
+    assert "in part" in pipeline.command("position set", "--yes", *flags).stderr
+    events = start(pipeline, *flags).wait_for_output(2)
+    assert [(event["epoch"], event["after"]["id"]) for event in events] == [(1, 1), (1, 2)]
+
+
+@pytest.mark.parametrize("instead", ["an earlier commit", "a later commit", "no commit"])
+def test_a_split_transaction_that_never_comes_is_no_silent_gap(pipeline, db, flags, instead):
+    """As on a restored copy whose WAL has grown past the split."""
+    if instead == "an earlier commit":
+        insert(db, 1)
+    db.sql("CREATE TABLE before_split ()")
+    store_split(flags[-1], lsn(wal_end(db)))
+    db.sql("CREATE TABLE after_split ()")
+    if instead == "a later commit":
+        insert(db, 1)
+    assert "published in part" in assert_refuses(pipeline, "The server was restored", *flags)
+    pipeline.command("position set", "--yes", *flags)
+    insert(db, 2)
+    expected = [2] if instead == "no commit" else [1, 2]
+    events = start(pipeline, *flags).wait_for_output(len(expected))
+    assert [event["after"]["id"] for event in events] == expected
 
 
 def test_set_refuses_a_position_that_the_server_cannot_give(pipeline, db, flags):

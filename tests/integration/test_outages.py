@@ -119,6 +119,17 @@ def test_shutdown_with_idle_daemons_and_spares(both, db):
         assert all(daemon.running for daemon in pipeline.daemons[:2])
 
 
+def test_shutdown_with_frozen_daemons(both, db):
+    serve(*both)
+    for pipeline in both:
+        pipeline.daemons[0].freeze()
+    db.sql(add_items())
+    restart_in_time(db.server)
+    for pipeline in both:
+        pipeline.daemons[0].thaw()
+        assert_each_once(pipeline)
+
+
 def test_shutdown_under_load(both, db, scratch, cleanup):
     serve(*both)
     (scratch / "load.sql").write_text(add_items())
