@@ -160,7 +160,9 @@ FORMS = [
     Form(
         "folding",
         [
-            "NOTIFY jobs, '7'; SELECT pg_notify('jobs', (i % 40)::text) FROM generate_series(0, 99) i"
+            "BEGIN; NOTIFY jobs, '7'",
+            "SELECT pg_notify('jobs', (i % 40)::text) FROM generate_series(0, 99) i",
+            "COMMIT",
         ],
         ["7", *(str(i) for i in range(40) if i != 7)],
     ),
