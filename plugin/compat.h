@@ -11,10 +11,12 @@
 #include "catalog/pg_attribute.h"
 #include "catalog/pg_proc.h"
 #include "datatype/timestamp.h"
+#include "miscadmin.h"
 #include "replication/logical.h"
 #include "replication/message.h"
 #include "replication/output_plugin.h"
 #include "replication/reorderbuffer.h"
+#include "storage/condition_variable.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
 #include "utils/guc_tables.h"
@@ -27,6 +29,26 @@
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
 #endif
+
+#if PG_VERSION_NUM >= 150000
+#include "access/xlogrecovery.h"
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "replication/walsender.h"
+#include "replication/walsender_private.h"
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#include "storage/procnumber.h"
+#define compat_my_proc_number() MyProcNumber
+#else
+#include "storage/backendid.h"
+#define compat_my_proc_number() MyBackendId
+#endif
+
+/* Raise this only once test_notify_standby.py passes on the new version. */
+#define COMPAT_STANDBY_LISTEN_TESTED (PG_VERSION_NUM < 190000)
 
 #if PG_VERSION_NUM < 190000
 typedef RepOriginId ReplOriginId;
@@ -92,6 +114,33 @@ compat_log_transactional_message(const char *prefix, const char *content, size_t
 #else
 	LogLogicalMessage(prefix, content, size, true);
 #endif
+}
+
+typedef void (*CompatShmemRequestHook)(void);
+
+/* Has `request` called when shared memory may be asked for. It must call *previous, if that is set.
+ */
+static inline void
+compat_request_shmem(CompatShmemRequestHook request, CompatShmemRequestHook *previous)
+{
+#if PG_VERSION_NUM >= 150000
+	*previous = shmem_request_hook;
+	shmem_request_hook = request;
+#else
+	*previous = NULL;
+	request();
+#endif
+}
+
+/* What replay broadcasts after each record, for the sake of logical senders; or NULL. */
+static inline ConditionVariable *
+compat_replay_condition(void)
+{
+#if PG_VERSION_NUM >= 160000
+	if (max_wal_senders > 0)
+		return &WalSndCtl->wal_replay_cv;
+#endif
+	return NULL;
 }
 
 static inline TimestampTz

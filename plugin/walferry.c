@@ -12,6 +12,7 @@
 #include "compat.h"
 #include "decode/callbacks.h"
 #include "notify/capture.h"
+#include "standby/standby.h"
 
 PG_MODULE_MAGIC;
 
@@ -40,6 +41,7 @@ _PG_init(void)
 		return;
 
 	capture_init();
+	standby_init();
 
 	/* Last, since it disowns every setting of ours that is not defined yet. */
 	MarkGUCPrefixReserved("walferry");

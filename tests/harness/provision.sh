@@ -109,7 +109,7 @@ provision_debian() {
 		install_missing clang llvm
 		set -- "$@" "libclang-rt-$(clang -dumpversion | cut -d. -f1)-dev"
 	else
-		have java || set -- "$@" default-jre-headless
+		have javac || set -- "$@" default-jdk-headless
 		have mvn || set -- "$@" maven
 	fi
 	install_missing "$@"

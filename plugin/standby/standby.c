@@ -1,0 +1,69 @@
+/*
+ * standby.c
+ *		The settings of LISTEN on a hot standby, and what they switch on.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/guc.h"
+
+#include "compat.h"
+#include "standby/ring.h"
+#include "standby/session.h"
+#include "standby/standby.h"
+#include "standby/worker.h"
+
+/* Half of the ring must hold the largest notification. */
+#define MIN_KB 64
+#define MAX_KB (1024 * 1024)
+
+int standby_buffer_kb = 4 * 1024;
+int standby_pending_kb = 16 * 1024;
+int standby_listener_timeout_ms = 5000;
+
+static bool standby_listen = false;
+
+static void
+define_settings(void)
+{
+	DefineCustomBoolVariable("walferry.standby_listen", "Allows LISTEN on a hot standby.", NULL,
+							 &standby_listen, false, PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("walferry.standby_buffer_size",
+							"Shared memory for notifications that listeners have yet to read.",
+							NULL, &standby_buffer_kb, standby_buffer_kb, MIN_KB, MAX_KB,
+							PGC_POSTMASTER, GUC_UNIT_KB, NULL, NULL, NULL);
+	DefineCustomIntVariable("walferry.standby_pending_size",
+							"Memory for notifications whose commit has yet to be replayed.",
+							"What does not fit is read from WAL again at the commit.",
+							&standby_pending_kb, standby_pending_kb, MIN_KB, MAX_KB, PGC_SIGHUP,
+							GUC_UNIT_KB, NULL, NULL, NULL);
+	DefineCustomIntVariable("walferry.standby_listener_timeout",
+							"Time that a listener has to read half of a full buffer.",
+							"A slower listener is disconnected. Zero does so without waiting.",
+							&standby_listener_timeout_ms, standby_listener_timeout_ms, 0, INT_MAX,
+							PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);
+}
+
+void
+standby_init(void)
+{
+	if (!process_shared_preload_libraries_in_progress)
+		return;
+
+	define_settings();
+	if (!standby_listen)
+		return;
+
+	/* session.c relies on how the server handles its notify interrupt, which is no public API. */
+	if (!COMPAT_STANDBY_LISTEN_TESTED)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			 errmsg("walferry.standby_listen has not been tested on PostgreSQL %s",
+					PG_MAJORVERSION),
+			 errhint("Turn it off, or install a release of walferry that supports this version.")));
+
+	ring_init();
+	worker_register();
+	session_init();
+}

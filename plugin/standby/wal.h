@@ -1,0 +1,21 @@
+/*
+ * wal.h
+ *		Reading replayed WAL, and the notifications in it.
+ */
+#ifndef WALFERRY_STANDBY_WAL_H
+#define WALFERRY_STANDBY_WAL_H
+
+#include "access/xlogreader.h"
+
+#include "standby/ring.h"
+
+/* `lsn` is the start or the end of a record. */
+extern XLogReaderState *wal_open(XLogRecPtr lsn);
+
+/* Reads the next record if it starts before `end`, which replay must have reached. */
+extern bool wal_next(XLogReaderState *reader, XLogRecPtr end);
+
+/* If the current record could be the copy of a NOTIFY, fills in all but commit_lsn. */
+extern bool wal_notification(XLogReaderState *reader, RingEntry *entry);
+
+#endif

@@ -1,0 +1,11 @@
+/*
+ * worker.h
+ *		The background worker that follows replay and publishes notifications.
+ */
+#ifndef WALFERRY_STANDBY_WORKER_H
+#define WALFERRY_STANDBY_WORKER_H
+
+extern void worker_register(void);
+extern PGDLLEXPORT void walferry_standby_main(Datum arg);
+
+#endif
