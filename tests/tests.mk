@@ -110,6 +110,7 @@ demo: provision
 	@$(PYTHON) -m harness.demo $(if $(filter-out 0,$(KEEP)),--keep)
 
 bench: provision
+	@$(PROVISION) bench
 	@$(MAKE) --no-print-directory -s daemon plugin build/bench/drain
 	@$(PYTHON) -m bench $(BENCH_ARGS)
 

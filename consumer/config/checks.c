@@ -127,6 +127,14 @@ bool check_route(const char *topic, const char *patterns, Error *error)
            fail(error, ERROR_USAGE, "the route has no tables; write topic = schema.table, ...");
 }
 
+bool check_name_route(const char *topic, const char *patterns, Error *error)
+{
+    if (!check_topic_name(topic, LONGEST_TOPIC, error) || !check_patterns(patterns, 1, error))
+        return false;
+    return !pattern_list_is_empty(patterns) ||
+           fail(error, ERROR_USAGE, "the route has no patterns; write topic = name, ...");
+}
+
 bool is_reserved_topic(const char *prefix, const char *topic)
 {
     static const char *const suffixes[] = {"-notify", "-messages", "-schemas", "-transactions",

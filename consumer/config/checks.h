@@ -10,6 +10,7 @@ bool check_topic_prefix(const char *prefix, Error *error) MUST_CHECK;
 bool check_patterns(const char *list, int parts, Error *error) MUST_CHECK;
 bool check_topic_setting(const char *key, const char *value, Error *error) MUST_CHECK;
 bool check_route(const char *topic, const char *patterns, Error *error) MUST_CHECK;
+bool check_name_route(const char *topic, const char *patterns, Error *error) MUST_CHECK;
 
 /* Whether the pipeline keeps the topic for records of its own. */
 bool is_reserved_topic(const char *prefix, const char *topic);

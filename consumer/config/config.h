@@ -32,6 +32,7 @@ typedef struct SourceConfig {
     char *origins;
     char *exclude_origins;
     char *message_prefixes;
+    char *notify_channels;
     int64_t max_row_size;
     int oversize; /* Oversize */
     Millis timeout;
@@ -49,9 +50,11 @@ typedef struct SinkConfig {
     int64_t partitions;
     int64_t replication_factor; /* 0 for the broker's default */
     bool transactions;
-    Properties kafka;  /* [kafka]: librdkafka's properties */
-    Properties topics; /* [topics]: Kafka's settings for new topics */
-    Properties routes; /* [routes]: a topic, and the patterns of the tables that go to it */
+    Properties kafka;          /* [kafka]: librdkafka's properties */
+    Properties topics;         /* [topics]: Kafka's settings for new topics */
+    Properties routes;         /* [routes]: a topic, and the patterns of the tables that go to it */
+    Properties notify_routes;  /* [notify_routes]: likewise for channels */
+    Properties message_routes; /* [message_routes]: likewise for the prefixes of messages */
 } SinkConfig;
 
 typedef struct Config {

@@ -58,19 +58,31 @@ static bool assign(Config *config, const char *section, char *key, const char *v
     return config_assign(config, section, key, value, place, error);
 }
 
+/* Ends `words` after its section, and returns the key or NULL. */
+static char *split_section(char *words)
+{
+    /* A section's name may hold an underscore itself. */
+    for (char *end = strchr(words, '_'); end != NULL; end = strchr(end + 1, '_')) {
+        *end = '\0';
+        if (section_exists(words))
+            return end + 1;
+        *end = '_';
+    }
+    return NULL;
+}
+
 static bool read_variable(Config *config, const char *entry, const char *equals, Error *error)
 {
     char *variable = xmemdup(entry, (size_t)(equals - entry));
     char *words = xstrdup(variable + strlen(PREFIX));
-    char *key = words;
-    const char *section;
+    char *key;
     bool ok = true;
 
     for (char *c = words; *c != '\0'; c++)
         *c = (char)tolower((unsigned char)*c);
-    section = strsep(&key, "_");
-    if (key != NULL && section_exists(section) && !is_service_link(variable, equals + 1))
-        ok = assign(config, section, key, equals + 1, (Place){LAYER_ENVIRONMENT, variable}, error);
+    key = split_section(words);
+    if (key != NULL && !is_service_link(variable, equals + 1))
+        ok = assign(config, words, key, equals + 1, (Place){LAYER_ENVIRONMENT, variable}, error);
     free(words);
     free(variable);
     return ok;

@@ -65,6 +65,23 @@ static bool choose_sink(Config *config, Error *error)
     return true;
 }
 
+static bool check_not_reserved(const Config *config, const OpenSection *section, Error *error)
+{
+    const Properties *routes = (const Properties *)((const char *)config + section->offset);
+
+    for (size_t i = 0; i < routes->count; i++) {
+        const char *topic = routes->items[i].key;
+
+        if (is_reserved_topic(config->sink.topic_prefix, topic)) {
+            error_set(error, ERROR_USAGE,
+                      "the pipeline keeps this topic for its own records; choose another name");
+            return config_blame(section->name, topic, origin_of(config, section->name, topic),
+                                error);
+        }
+    }
+    return true;
+}
+
 static bool settle_topics(Config *config, Error *error)
 {
     SinkConfig *sink = &config->sink;
@@ -74,14 +91,9 @@ static bool settle_topics(Config *config, Error *error)
         sink->topic_prefix = xstrdup(config->source.slot);
         origin_record(config, "sink", "topic_prefix", (Place){LAYER_DEFAULT, "the slot's name"});
     }
-    for (size_t i = 0; i < sink->routes.count; i++) {
-        const char *topic = sink->routes.items[i].key;
-
-        if (is_reserved_topic(sink->topic_prefix, topic)) {
-            error_set(error, ERROR_USAGE,
-                      "the pipeline keeps this topic for its own records; choose another name");
-            return config_blame("routes", topic, origin_of(config, "routes", topic), error);
-        }
+    for (const OpenSection *section = open_sections; section->name != NULL; section++) {
+        if (section->names_topics && !check_not_reserved(config, section, error))
+            return false;
     }
     return true;
 }

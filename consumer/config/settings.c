@@ -37,6 +37,8 @@ const Setting settings[] = {
      .help = "Replication origins to leave out."},
     {"source", "message_prefixes", AT(source.message_prefixes), "", SETTING_PATTERNS, .parts = 1,
      .help = "The prefixes of `pg_logical_emit_message` to publish. Empty means none."},
+    {"source", "notify_channels", AT(source.notify_channels), "*", SETTING_PATTERNS, .parts = 1,
+     .help = "The channels whose relayed notifications to publish. Empty means none."},
     {"source", "max_row_size", AT(source.max_row_size), "256MB", SETTING_SIZE, .min = KILOBYTES(1),
      .max = MEGABYTES(512), .help = "The largest row that is carried whole."},
     {"source", "oversize", AT(source.oversize), "stop", SETTING_CHOICE, CHOICES("stop", "omit"),
@@ -86,7 +88,11 @@ const Setting settings[] = {
 const OpenSection open_sections[] = {
     {"kafka", AT(sink.kafka), kafka_property_check, .is_secret = kafka_property_is_secret},
     {"topics", AT(sink.topics), .check = check_topic_setting},
-    {"routes", AT(sink.routes), check_route, .keeps_case = true, .parts = 2},
+    {"routes", AT(sink.routes), check_route, .keeps_case = true, .parts = 2, .names_topics = true},
+    {"notify_routes", AT(sink.notify_routes), check_name_route, .keeps_case = true, .parts = 1,
+     .names_topics = true},
+    {"message_routes", AT(sink.message_routes), check_name_route, .keeps_case = true, .parts = 1,
+     .names_topics = true},
     {0},
 };
 

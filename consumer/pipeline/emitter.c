@@ -9,6 +9,9 @@
 /* Room for a piece's identity and table names; the rest is shared with its base64 in JSON. */
 enum { PIECE_FRAMING = 4096, MAX_PIECE = 512 * 1024, MAX_ROUTES = 100000 };
 
+/* Any role can choose a channel or a prefix, and no choice may make a record too big to send. */
+enum { MAX_NAME_KEY = 256 };
+
 typedef enum OwnTopic { NOTIFY, MESSAGES, SCHEMAS, TRANSACTIONS, LARGE, OWN_TOPICS } OwnTopic;
 
 static const struct {
@@ -32,6 +35,7 @@ struct Emitter {
     const Format *format;
     IdMap routes;
     Topic *own[OWN_TOPICS];
+    Buffer name; /* a channel or prefix, terminated for matching */
     Buffer key;
     Buffer value;
 };
@@ -50,6 +54,7 @@ Emitter *emitter_new(const SinkConfig *config, Sink *sink)
 void emitter_free(Emitter *emitter)
 {
     id_map_clear(&emitter->routes, free);
+    buffer_free(&emitter->name);
     buffer_free(&emitter->key);
     buffer_free(&emitter->value);
     free(emitter);
@@ -106,13 +111,31 @@ static Topic *table_topic(Emitter *emitter, const Table *table, Error *error)
     return route->topic;
 }
 
+/* The name only picks among topics that the configuration spells out. */
+static Topic *topic_by_name(Emitter *emitter, const Properties *routes, Bytes name,
+                            OwnTopic otherwise, Error *error)
+{
+    const char *text;
+    const char *routed;
+
+    buffer_reset(&emitter->name);
+    buffer_add(&emitter->name, name.data, name.size);
+    text = buffer_text(&emitter->name);
+    routed = routed_topic(routes, &text, 1);
+    if (routed == NULL)
+        return own_topic(emitter, otherwise, error);
+    return emitter->sink->ops->open_topic(emitter->sink, routed, TOPIC_DATA, error);
+}
+
 static Topic *topic_of(Emitter *emitter, const Event *event, Error *error)
 {
     switch (event->op) {
     case OP_NOTIFY:
-        return own_topic(emitter, NOTIFY, error);
+        return topic_by_name(emitter, &emitter->config->notify_routes, event->notification.channel,
+                             NOTIFY, error);
     case OP_MESSAGE:
-        return own_topic(emitter, MESSAGES, error);
+        return topic_by_name(emitter, &emitter->config->message_routes, event->message.prefix,
+                             MESSAGES, error);
     case OP_SCHEMA:
     case OP_REWRITE:
         return own_topic(emitter, SCHEMAS, error);
@@ -137,6 +160,17 @@ static bool fail_to_encode(const Event *event, Error *error)
                 LSN_PARTS(event->id.commit_lsn));
 }
 
+/* Cuts a long name between two UTF-8 characters. */
+static Bytes key_of_name(Bytes name)
+{
+    if (name.size > MAX_NAME_KEY) {
+        name.size = MAX_NAME_KEY;
+        while (name.size > 0 && (name.data[name.size] & 0xc0) == 0x80)
+            name.size--;
+    }
+    return name;
+}
+
 /* Fills in the record's key and partition. The key may point into `buffer`. */
 static bool choose_key(const Emitter *emitter, const Event *event, Buffer *buffer, Record *record)
 {
@@ -146,7 +180,8 @@ static bool choose_key(const Emitter *emitter, const Event *event, Buffer *buffe
         return true;
     record->partition = PARTITION_BY_KEY;
     if (event->op == OP_NOTIFY || event->op == OP_MESSAGE) {
-        record->key = event->op == OP_NOTIFY ? event->notification.channel : event->message.prefix;
+        record->key = key_of_name(event->op == OP_NOTIFY ? event->notification.channel
+                                                         : event->message.prefix);
         return true;
     }
     if (op_is_row(event->op) && !event->keyless) {

@@ -22,15 +22,23 @@ static void add_escaped(Buffer *topic, const char *name)
     }
 }
 
+const char *routed_topic(const Properties *routes, const char *const *names, int parts)
+{
+    for (size_t i = 0; i < routes->count; i++) {
+        if (pattern_list_matches(routes->items[i].value, names, parts))
+            return routes->items[i].key;
+    }
+    return NULL;
+}
+
 char *table_topic_name(const SinkConfig *config, const char *schema, const char *table)
 {
     const char *names[] = {schema, table};
+    const char *routed = routed_topic(&config->routes, names, 2);
     Buffer topic = {0};
 
-    for (size_t i = 0; i < config->routes.count; i++) {
-        if (pattern_list_matches(config->routes.items[i].value, names, 2))
-            return xstrdup(config->routes.items[i].key);
-    }
+    if (routed != NULL)
+        return xstrdup(routed);
     buffer_add_text(&topic, config->topic_prefix);
     add_escaped(&topic, schema);
     add_escaped(&topic, table);
@@ -64,14 +72,22 @@ static bool is_table_topic(const SinkConfig *config, const char *topic)
     return dot == NULL ? strlen(topic) == MAX_TOPIC_LENGTH : strchr(dot + 1, '.') == NULL;
 }
 
+static bool has_route_to(const Properties *routes, const char *topic)
+{
+    for (size_t i = 0; i < routes->count; i++) {
+        if (strcmp(routes->items[i].key, topic) == 0)
+            return true;
+    }
+    return false;
+}
+
 bool is_event_topic(const SinkConfig *config, const char *topic)
 {
     const char *rest = after_prefix(config, topic);
 
-    for (size_t i = 0; i < config->routes.count; i++) {
-        if (strcmp(config->routes.items[i].key, topic) == 0)
-            return true;
-    }
+    if (has_route_to(&config->routes, topic) || has_route_to(&config->notify_routes, topic) ||
+        has_route_to(&config->message_routes, topic))
+        return true;
     for (size_t i = 0; rest != NULL && i < LENGTH_OF(event_suffixes); i++) {
         if (strcmp(rest, event_suffixes[i]) == 0)
             return true;

@@ -4,6 +4,9 @@
 
 #include "config/config.h"
 
+/* The topic of the first route that matches a name of so many parts, or NULL. */
+const char *routed_topic(const Properties *routes, const char *const *names, int parts);
+
 /* The topic of a table: its route's, or <prefix>.<schema>.<table>. The caller frees it. */
 char *table_topic_name(const SinkConfig *config, const char *schema, const char *table);
 

@@ -9,7 +9,7 @@
 
 #include "base/id_map.h"
 #include "event/row_builder.h"
-#include "observe/log.h"
+#include "observe/rejections.h"
 #include "source/decoder.h"
 #include "walferry/v1/stream.pb-c.h"
 #include "wire.h"
@@ -241,8 +241,7 @@ static bool decode_kind(FrameDecoder *decoder, const WireField *kind, Event *eve
     case ENTRY_MESSAGE:
         return decode_message(decoder, kind, event, error);
     case ENTRY_REJECTED:
-        log_warning("skipped a message in transaction %" PRIu64 ": %.*s", event->xid,
-                    (int)(kind->size < 200 ? kind->size : 200), (const char *)kind->data);
+        rejection_note(event->id.commit_lsn, bytes_in(kind));
         return true;
     default:
         /* Skipping it could be a silent gap. */
@@ -386,6 +385,7 @@ static void list_options(const SourceConfig *config,
         {"origins", config->origins},
         {"exclude_origins", config->exclude_origins},
         {"message_prefixes", config->message_prefixes},
+        {"notify_channels", config->notify_channels},
         {"max_row_bytes", max_row_bytes},
     };
 

@@ -18,9 +18,11 @@
 #include "decode/buffer.h"
 #include "decode/callbacks.h"
 #include "decode/message.h"
+#include "decode/notifications.h"
 #include "decode/row.h"
 #include "decode/table_cache.h"
 #include "decode/utf8.h"
+#include "notification.h"
 
 /* Reporting progress reads the clock, so it is done once for this many changes. */
 #define PROGRESS_INTERVAL 32
@@ -41,8 +43,10 @@ typedef struct Session
 	MemoryContext transaction_context; /* reset after each commit */
 
 	/* The transaction at hand. */
-	bool wanted;    /* the origin options select it */
-	uint64 changes; /* so far, which is the next ordinal */
+	bool wanted;          /* the origin options select it */
+	uint64 changes;       /* so far, notifications included */
+	uint64 notifications; /* selected or not, well formed or not; they take the last ordinals */
+	HeldNotifications held;
 	List *rewrites; /* the transient heaps whose rewrite has been dealt with */
 } Session;
 
@@ -135,6 +139,7 @@ start_transaction(Session *session, FrameHeader header, ReplOriginId origin)
 		MemoryContextSwitchTo(caller);
 	}
 	session->changes = 0;
+	session->notifications = 0;
 	frame_begin(&session->frame, &header);
 }
 
@@ -177,11 +182,24 @@ on_begin(LogicalDecodingContext *ctx, ReorderBufferTXN *txn)
 }
 
 static void
+send_notifications(Session *session)
+{
+	MemoryContext caller = MemoryContextSwitchTo(session->transaction_context);
+
+	table_cache_announce(session->tables, NULL, &session->frame);
+	notifications_release(&session->held, &session->frame,
+						  session->changes - session->notifications, session->change_context);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
 on_commit(LogicalDecodingContext *ctx, ReorderBufferTXN *txn pg_attribute_unused(),
 		  XLogRecPtr commit_start pg_attribute_unused())
 {
 	Session *session = ctx->output_plugin_private;
 
+	if (session->held.store != NULL)
+		send_notifications(session);
 	compat_update_progress(ctx, !session->frame.begun);
 	end_transaction(session);
 }
@@ -194,7 +212,7 @@ count_change(LogicalDecodingContext *ctx, Session *session)
 	if (++session->changes % PROGRESS_INTERVAL == 0)
 		compat_update_progress(ctx, false);
 	table_cache_sweep(session->tables);
-	return session->changes - 1;
+	return session->changes - session->notifications - 1;
 }
 
 /* A rewrite arrives as inserts into a transient heap. The first of them stands for it. */
@@ -354,7 +372,14 @@ on_message(LogicalDecodingContext *ctx, ReorderBufferTXN *txn pg_attribute_unuse
 		start_transaction(session, (FrameHeader){.commit_lsn = end_lsn},
 						  XLogRecGetOrigin(ctx->reader));
 	ordinal = count_change(ctx, session);
-	if (session->wanted)
+	if (transactional && strcmp(prefix, NOTIFICATION_PREFIX) == 0)
+	{
+		if (session->wanted)
+			notifications_hold(&session->held, session->transaction_context, &session->options,
+							   session->notifications, content, size);
+		session->notifications++;
+	}
+	else if (session->wanted)
 		entry = message_to_entry(&session->options, transactional, prefix, content, size);
 	if (entry != NULL)
 	{

@@ -9,12 +9,21 @@
 
 #include "decode/message.h"
 #include "decode/utf8.h"
-
-/* Kept for notifications, so it never passes as a message. */
-#define RESERVED_PREFIX "walferry"
+#include "notification.h"
 
 /* A longer prefix is matched by its start, and rejected. Escaping can make it four times longer. */
 #define MAX_PREFIX_SIZE 8192
+
+static Walferry__V1__Entry *
+rejection(char *reason)
+{
+	Walferry__V1__Entry *entry = palloc(sizeof(Walferry__V1__Entry));
+
+	walferry__v1__entry__init(entry);
+	entry->kind_case = WALFERRY__V1__ENTRY__KIND_REJECTED;
+	entry->rejected = reason;
+	return entry;
+}
 
 Walferry__V1__Entry *
 message_to_entry(const Options *options, bool transactional, const char *prefix,
@@ -23,32 +32,28 @@ message_to_entry(const Options *options, bool transactional, const char *prefix,
 	Walferry__V1__Entry *entry;
 	char *name;
 
-	if (strcmp(prefix, RESERVED_PREFIX) == 0)
-		return NULL;
+	if (strcmp(prefix, NOTIFICATION_PREFIX) == 0)
+	{
+		Assert(!transactional);
+		return options_want_notifications(options)
+				   ? rejection(pstrdup("a notification is not transactional"))
+				   : NULL;
+	}
 	name = utf8_name(pnstrdup(prefix, MAX_PREFIX_SIZE));
 	if (!options_select_prefix(options, name))
 		return NULL;
+	if (strnlen(prefix, MAX_PREFIX_SIZE + 1) > MAX_PREFIX_SIZE)
+		return rejection(psprintf("a message's prefix is longer than %d bytes", MAX_PREFIX_SIZE));
+	if (size > (Size) ENTRY_SIZE_LIMIT)
+		return rejection(psprintf("a message's content is longer than %d bytes", ENTRY_SIZE_LIMIT));
 
 	entry = palloc(sizeof(Walferry__V1__Entry));
 	walferry__v1__entry__init(entry);
-	if (strnlen(prefix, MAX_PREFIX_SIZE + 1) > MAX_PREFIX_SIZE)
-	{
-		entry->kind_case = WALFERRY__V1__ENTRY__KIND_REJECTED;
-		entry->rejected = psprintf("a message's prefix is longer than %d bytes", MAX_PREFIX_SIZE);
-	}
-	else if (size > (Size) ENTRY_SIZE_LIMIT)
-	{
-		entry->kind_case = WALFERRY__V1__ENTRY__KIND_REJECTED;
-		entry->rejected = psprintf("a message's content is longer than %d bytes", ENTRY_SIZE_LIMIT);
-	}
-	else
-	{
-		entry->kind_case = WALFERRY__V1__ENTRY__KIND_MESSAGE;
-		entry->message = palloc(sizeof(Walferry__V1__LogicalMessage));
-		walferry__v1__logical_message__init(entry->message);
-		entry->message->prefix = name;
-		entry->message->content = (ProtobufCBinaryData){size, (uint8 *) content};
-		entry->message->transactional = transactional;
-	}
+	entry->kind_case = WALFERRY__V1__ENTRY__KIND_MESSAGE;
+	entry->message = palloc(sizeof(Walferry__V1__LogicalMessage));
+	walferry__v1__logical_message__init(entry->message);
+	entry->message->prefix = name;
+	entry->message->content = (ProtobufCBinaryData){size, (uint8 *) content};
+	entry->message->transactional = transactional;
 	return entry;
 }

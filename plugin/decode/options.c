@@ -117,6 +117,7 @@ static const OptionSpec specs[] = {
 	{"exclude_origins", parse_patterns, "local, pg_*", offsetof(Options, exclude_origins), 1},
 	{"max_row_bytes", parse_max_row_bytes, "256MB", 0, 0},
 	{"message_prefixes", parse_patterns, "outbox, audit.*", offsetof(Options, message_prefixes), 1},
+	{"notify_channels", parse_patterns, "jobs, cache_*", offsetof(Options, notify_channels), 1},
 };
 
 static const OptionSpec *
@@ -151,6 +152,7 @@ options_parse(Options *options, List *given)
 						 .origins = "",
 						 .exclude_origins = "",
 						 .message_prefixes = "",
+						 .notify_channels = "",
 						 .operations = {true, true, true, true},
 						 .max_row_bytes = DEFAULT_MAX_ROW_BYTES};
 
@@ -206,4 +208,16 @@ bool
 options_select_prefix(const Options *options, const char *prefix)
 {
 	return pattern_list_matches(options->message_prefixes, &prefix, 1);
+}
+
+bool
+options_select_channel(const Options *options, const char *channel)
+{
+	return pattern_list_matches(options->notify_channels, &channel, 1);
+}
+
+bool
+options_want_notifications(const Options *options)
+{
+	return !pattern_list_is_empty(options->notify_channels);
 }

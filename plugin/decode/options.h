@@ -29,6 +29,7 @@ typedef struct Options
 	const char *origins;
 	const char *exclude_origins;
 	const char *message_prefixes;
+	const char *notify_channels;
 
 	bool operations[OPERATION_COUNT];
 	int max_row_bytes;
@@ -43,5 +44,8 @@ extern bool options_select_column(const Options *options, const char *schema, co
 								  const char *column);
 extern bool options_select_origin(const Options *options, const char *origin);
 extern bool options_select_prefix(const Options *options, const char *prefix);
+extern bool options_select_channel(const Options *options, const char *channel);
+
+extern bool options_want_notifications(const Options *options);
 
 #endif

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import Installation, Kafka, Postgres
 from harness.paths import KAFKA_LIBS, scratch_folder
 
-from . import end_to_end, idle, plugins
+from . import end_to_end, idle, notifications, plugins
 from .backlog import backlog
 from .report import print_table, progress
 from .workloads import WORKLOADS
@@ -24,7 +24,9 @@ SETTINGS = {
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
-    parser.add_argument("--only", choices=["plugin", "daemon", "idle"], help="run one part")
+    parser.add_argument(
+        "--only", choices=["plugin", "daemon", "idle", "notifications"], help="run one part"
+    )
     parser.add_argument("--workload", choices=[w.name for w in WORKLOADS], help="run one workload")
     parser.add_argument("--scale", type=float, default=1, help="factor on the transaction count")
     parser.add_argument("--runs", type=int, default=3, help="timed runs of each (default 3)")
@@ -76,10 +78,12 @@ def main() -> None:
         print(describe_machine(installation), flush=True)
         installation.install_plugin()
         with Postgres.create(installation, folder / "postgres", SETTINGS) as server:
-            if arguments.only != "idle":
+            if arguments.only in (None, "plugin", "daemon"):
                 run_all(server, folder, arguments)
             if arguments.only in (None, "idle"):
                 run_idle(server, folder)
+        if arguments.only in (None, "notifications"):
+            notifications.report(installation, folder, arguments.scale, arguments.runs)
 
 
 main()

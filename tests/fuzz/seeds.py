@@ -123,8 +123,14 @@ def server() -> Iterator[list[bytes]]:
     yield [b'"walferry", *']
 
 
+def notification() -> Iterator[list[bytes]]:
+    for flags in range(8):
+        yield [struct.pack(">BBI", 1, flags, 9120) + b"jobs\x0042"]
+    yield [struct.pack(">BBI", 1, 0, 0) + b"c" * 252 + b"\0"]
+
+
 def main(folder: Path) -> None:
-    for target in (frames, record, state, server):
+    for target in (frames, notification, record, state, server):
         (folder / target.__name__).mkdir(parents=True)
         for number, parts in enumerate(target()):
             (folder / target.__name__ / str(number)).write_bytes(SEPARATOR.join(parts))

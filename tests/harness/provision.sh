@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what the tests need and the machine lacks. Usage: provision.sh [lint | fuzz]
+# Installs what the tests need and the machine lacks. Usage: provision.sh [lint | fuzz | bench]
 # Debian packages go to the system; Python packages and Kafka's jars go to build/.
 set -eu
 
@@ -104,6 +104,8 @@ provision_debian() {
 		libkrb5-dev zlib1g-dev python3-venv
 	if [ "$goal" = lint ]; then
 		set -- "$@" clang-format clang-tidy shellcheck
+	elif [ "$goal" = bench ]; then
+		set -- "$@" valgrind
 	elif [ "$goal" = fuzz ]; then
 		# libFuzzer's package is named after clang's version, which is known once clang is there.
 		install_missing clang llvm

@@ -140,6 +140,7 @@ static void later_layers_override(void **state)
     assert_refused(load("", LIST("WALFERRY_SINK_BROKER=b"), nothing),
                    "WALFERRY_SINK_BROKER: unknown setting sink.broker; did you mean sink.brokers?");
     assert_refused(load("", LIST("WALFERRY_ROUTES_A=b"), nothing), "use the file or --set");
+    assert_refused(load("", LIST("WALFERRY_NOTIFY_ROUTES_A=b"), nothing), "use the file or --set");
 }
 
 static void the_sink_of_the_higher_layer_wins(void **state)
@@ -170,6 +171,7 @@ static void files_are_read_as_people_save_them(void **state)
         {"[sink]\nbrokers = a:1, [::1]:2, SSL://c", "brokers = a:1, [::1]:2, SSL://c "},
         {"[Kafka]\nLinger.MS = 0.5", "kafka.linger.ms = 0.5 "},
         {"[routes]\nMy.Topic = a.b", "routes.My.Topic = a.b "},
+        {"[notify_routes]\nJobs = a.b.c, \"D\"", "notify_routes.Jobs = a.b.c, \"D\" "},
         {"[routes]\nwalferry-orders = a.b", "routes.walferry-orders = a.b "},
     };
 
@@ -227,6 +229,8 @@ static void mistakes_in_the_file_name_line_and_cause(void **state)
         {"[kafka]\nsasl.password = a #" SECRET, ":2: kafka.sasl.password: a # or ;"},
         {"[kafka]\nsasl.password = ;" SECRET, "put the value in quotes"},
         {"[kafka]\nsasl.password " SECRET, ":2: not a setting"},
+        {"[notify_routes]\nwalferry-state = b", ":2: notify_routes.walferry-state: the pipeline"},
+        {"[message_routes]\nwalferry-requests = b", ":2: message_routes.walferry-requests: the"},
         {"[routes]\na-state = b\n[source]\nslot = a", ":2: routes.a-state: the pipeline keeps"},
     };
 
@@ -277,6 +281,8 @@ static void wrong_values_are_refused(void **state)
         {"topics.retention.ms", "", "empty"},
         {"routes.a b", "c", "cannot name a topic"},
         {"routes.a", "", "no tables"},
+        {"notify_routes.a b", "c", "cannot name a topic"},
+        {"message_routes.a", "", "no patterns"},
     };
 
     (void)state;
