@@ -38,9 +38,9 @@ typedef struct OpenSection {
     size_t offset; /* of its Properties in Config */
     bool (*check)(const char *key, const char *value, Error *error);
 
+    bool names_topics; /* its keys are topics */
     bool keeps_case;   /* of keys, which variables therefore cannot spell */
     int parts;         /* not 0 if the values are patterns */
-    bool names_topics; /* its keys are topics */
     bool (*is_secret)(const char *key);
 } OpenSection;
 

@@ -1,6 +1,7 @@
 """`make demo`: private servers, the daemon, a few changes, and what a subscriber gets."""
 
 import argparse
+import json
 import shlex
 import signal
 import sys
@@ -17,9 +18,10 @@ from .protos import GENERATED
 SCHEMA = "CREATE TABLE orders (id bigint PRIMARY KEY, item text, total numeric(8, 2), paid bool)"
 CHANGES = [
     "INSERT INTO orders VALUES (1, 'tea', 4.50, false), (2, 'teapot', 32.00, false)",
-    "UPDATE orders SET paid = true WHERE id = 1",
-    "BEGIN; INSERT INTO orders VALUES (3, 'never seen', 0, false); ROLLBACK",
+    "BEGIN; UPDATE orders SET paid = true WHERE id = 1; NOTIFY paid, '1'; COMMIT",
+    "BEGIN; INSERT INTO orders VALUES (3, 'never seen', 0, false); NOTIFY paid, '3'; ROLLBACK",
 ]
+RELAY = {"shared_preload_libraries": "walferry", "walferry.notify_channels": "paid"}
 CHANGE_WHILE_DOWN = "DELETE FROM orders WHERE id = 2"
 
 
@@ -36,7 +38,7 @@ def start_servers(stack: ExitStack) -> Pipeline:
     installation = Installation(folder / "installation")
     installation.install_plugin()
     say(f"Starting a private {installation.version} and Kafka in {folder}")
-    postgres = stack.enter_context(Postgres.create(installation, folder / "postgres"))
+    postgres = stack.enter_context(Postgres.create(installation, folder / "postgres", RELAY))
     kafka = stack.enter_context(Kafka(folder / "kafka"))
     return stack.enter_context(Pipeline(postgres.create_database("shop"), kafka.brokers, folder))
 
@@ -44,6 +46,12 @@ def start_servers(stack: ExitStack) -> Pipeline:
 def execute(pipeline: Pipeline, statement: str) -> None:
     say(f"  shop=# {statement};")
     pipeline.db.sql(statement)
+
+
+def commit_order(line: str) -> tuple[list[int], int]:
+    """Kafka keeps no order between topics, so the events' identities restore it."""
+    event = json.loads(line)
+    return [int(half, 16) for half in event["commit_lsn"].split("/")], event["ordinal"]
 
 
 def show(pipeline: Pipeline) -> None:
@@ -60,9 +68,10 @@ def show(pipeline: Pipeline) -> None:
     pipeline.start()
     pipeline.wait()
 
-    topic = pipeline.topic("orders")
-    say(f"\nA subscriber of {topic} gets each committed change once:\n")
-    say(pipeline.command("tail", "--from-beginning", "--exit", "--topic", topic).stdout)
+    topics = f"{pipeline.topic('orders')} and {pipeline.prefix}-notify"
+    say(f"\nA subscriber of {topics} gets each committed change and notification once:\n")
+    lines = pipeline.command("tail", "--from-beginning", "--exit").stdout.splitlines()
+    say("\n".join(sorted(lines, key=commit_order)) + "\n")
 
 
 def invite(pipeline: Pipeline) -> None:

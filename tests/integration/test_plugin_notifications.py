@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import pytest
-from plugin_reader import Slot, Value
 
 from harness import Database
+from plugin_reader import Slot, Value
 
 BYTEA, UTF8 = 2, 4
 
