@@ -18,7 +18,7 @@
 #include "decode/buffer.h"
 #include "decode/callbacks.h"
 #include "decode/message.h"
-#include "decode/notifications.h"
+#include "decode/notify_entry.h"
 #include "decode/row.h"
 #include "decode/table_cache.h"
 #include "decode/utf8.h"
@@ -43,10 +43,8 @@ typedef struct Session
 	MemoryContext transaction_context; /* reset after each commit */
 
 	/* The transaction at hand. */
-	bool wanted;          /* the origin options select it */
-	uint64 changes;       /* so far, notifications included */
-	uint64 notifications; /* selected or not, well formed or not; they take the last ordinals */
-	HeldNotifications held;
+	bool wanted;    /* the origin options select it */
+	uint64 changes; /* so far, which is the next ordinal */
 	List *rewrites; /* the transient heaps whose rewrite has been dealt with */
 } Session;
 
@@ -139,7 +137,6 @@ start_transaction(Session *session, FrameHeader header, ReplOriginId origin)
 		MemoryContextSwitchTo(caller);
 	}
 	session->changes = 0;
-	session->notifications = 0;
 	frame_begin(&session->frame, &header);
 }
 
@@ -182,24 +179,11 @@ on_begin(LogicalDecodingContext *ctx, ReorderBufferTXN *txn)
 }
 
 static void
-send_notifications(Session *session)
-{
-	MemoryContext caller = MemoryContextSwitchTo(session->transaction_context);
-
-	table_cache_announce(session->tables, NULL, &session->frame);
-	notifications_release(&session->held, &session->frame,
-						  session->changes - session->notifications, session->change_context);
-	MemoryContextSwitchTo(caller);
-}
-
-static void
 on_commit(LogicalDecodingContext *ctx, ReorderBufferTXN *txn pg_attribute_unused(),
 		  XLogRecPtr commit_start pg_attribute_unused())
 {
 	Session *session = ctx->output_plugin_private;
 
-	if (session->held.store != NULL)
-		send_notifications(session);
 	compat_update_progress(ctx, !session->frame.begun);
 	end_transaction(session);
 }
@@ -212,7 +196,7 @@ count_change(LogicalDecodingContext *ctx, Session *session)
 	if (++session->changes % PROGRESS_INTERVAL == 0)
 		compat_update_progress(ctx, false);
 	table_cache_sweep(session->tables);
-	return session->changes - session->notifications - 1;
+	return session->changes - 1;
 }
 
 /* A rewrite arrives as inserts into a transient heap. The first of them stands for it. */
@@ -357,6 +341,22 @@ on_truncate(LogicalDecodingContext *ctx, ReorderBufferTXN *txn pg_attribute_unus
 	MemoryContextReset(session->change_context);
 }
 
+static void
+send_notification(Session *session, uint64 ordinal, bool transactional, const char *content,
+				  Size size)
+{
+	StringInfoData fields;
+	int entry;
+
+	initStringInfo(&fields);
+	if (!notify_entry_write(&fields, &session->options, transactional, content, size))
+		return;
+	table_cache_announce(session->tables, NULL, &session->frame);
+	entry = frame_open_entry(&session->frame, ordinal);
+	appendBinaryStringInfoNT(&session->frame.buffer, fields.data, fields.len);
+	frame_close_entry(&session->frame, entry);
+}
+
 /* A non-transactional message is a transaction of its own, and the reader is standing on it. */
 static void
 on_message(LogicalDecodingContext *ctx, ReorderBufferTXN *txn pg_attribute_unused(),
@@ -372,13 +372,8 @@ on_message(LogicalDecodingContext *ctx, ReorderBufferTXN *txn pg_attribute_unuse
 		start_transaction(session, (FrameHeader){.commit_lsn = end_lsn},
 						  XLogRecGetOrigin(ctx->reader));
 	ordinal = count_change(ctx, session);
-	if (transactional && strcmp(prefix, NOTIFICATION_PREFIX) == 0)
-	{
-		if (session->wanted)
-			notifications_hold(&session->held, session->transaction_context, &session->options,
-							   session->notifications, content, size);
-		session->notifications++;
-	}
+	if (session->wanted && strcmp(prefix, NOTIFICATION_PREFIX) == 0)
+		send_notification(session, ordinal, transactional, content, size);
 	else if (session->wanted)
 		entry = message_to_entry(&session->options, transactional, prefix, content, size);
 	if (entry != NULL)

@@ -9,7 +9,6 @@
 
 #include "decode/message.h"
 #include "decode/utf8.h"
-#include "notification.h"
 
 /* A longer prefix is matched by its start, and rejected. Escaping can make it four times longer. */
 #define MAX_PREFIX_SIZE 8192
@@ -32,13 +31,6 @@ message_to_entry(const Options *options, bool transactional, const char *prefix,
 	Walferry__V1__Entry *entry;
 	char *name;
 
-	if (strcmp(prefix, NOTIFICATION_PREFIX) == 0)
-	{
-		Assert(!transactional);
-		return options_want_notifications(options)
-				   ? rejection(pstrdup("a notification is not transactional"))
-				   : NULL;
-	}
 	name = utf8_name(pnstrdup(prefix, MAX_PREFIX_SIZE));
 	if (!options_select_prefix(options, name))
 		return NULL;

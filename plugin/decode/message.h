@@ -10,8 +10,8 @@
 
 /*
  * An entry without its ordinal, or NULL if the message is not selected. It is allocated in the
- * current memory context and points into `content`. Needs no transaction. A transactional
- * message with the prefix "walferry" belongs to notifications.h instead.
+ * current memory context and points into `content`. Needs no transaction. The prefix "walferry"
+ * belongs to notify_entry.h instead.
  */
 extern Walferry__V1__Entry *message_to_entry(const Options *options, bool transactional,
 											 const char *prefix, const char *content, Size size);

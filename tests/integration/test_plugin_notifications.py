@@ -30,34 +30,20 @@ def kinds(frames: list[Any]) -> list[tuple[int, str]]:
     return [(entry.ordinal, entry.WhichOneof("kind")) for entry in entries(frames)]
 
 
-def test_they_follow_the_rows_and_go_only_to_a_reader_that_asks(db: Database) -> None:
+def test_they_go_only_to_a_reader_that_asks(db: Database) -> None:
     db.sql("CREATE TABLE t (id int)")
     slot = Slot(db)
     db.psql(f"""BEGIN; {emit(content(b"a", b"1"))} INSERT INTO t VALUES (1); {emit(b"junk")}
                 SAVEPOINT s; {emit(content(b"a", b"undone"))} ROLLBACK TO s;
                 {emit(content(b"b", b"2"))} INSERT INTO t VALUES (2); COMMIT""")
-    rows = [(0, "insert"), (1, "insert")]
-    rest = [(2, "notification"), (3, "rejected"), (4, "notification")]
+    every = list(enumerate(["notification", "insert", "rejected", "notification", "insert"]))
+    rows = [(1, "insert"), (4, "insert")]
 
     assert kinds(slot.frames()) == kinds(slot.frames(message_prefixes="*")) == rows
-    assert kinds(slot.frames(notify_channels="b")) == rows + rest[1:]
+    assert kinds(slot.frames(notify_channels="b")) == every[1:]
     assert slot.frames(notify_channels="*", exclude_origins="local") == []
     assert slot.frames()[0].commit.changes == 5
-    assert kinds(slot.stream(notify_channels="*")) == rows + rest
-
-
-def test_more_than_work_mem_keep_their_order(db: Database) -> None:
-    slot = Slot(db)
-    many = """SELECT pg_logical_emit_message(true, 'walferry', %s || lpad(n::text, 300)::bytea)
-              FROM generate_series(1, 3000) n"""
-    for _ in range(2):
-        db.sql(many, [content(b"a", b"")])
-    small = {"options": "-c work_mem=64kB"}
-    with db.connect(**small) as connection:
-        peeked = slot.peek(connection, notify_channels="a")
-    for frames in (peeked, slot.stream(db.dsn_with(**small), notify_channels="a")):
-        found = [(e.ordinal + 1, int(e.notification.payload.text)) for e in entries(frames)]
-        assert found == [(n, n) for n in range(1, 3001)] * 2
+    assert kinds(slot.stream(notify_channels="*")) == every
 
 
 @pytest.mark.parametrize(
