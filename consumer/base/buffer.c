@@ -57,6 +57,14 @@ const char *buffer_text(Buffer *buffer)
     return (const char *)buffer->data;
 }
 
+char *buffer_take_text(Buffer *buffer)
+{
+    char *text = (char *)buffer_text(buffer);
+
+    *buffer = (Buffer){0};
+    return text;
+}
+
 void buffer_reset(Buffer *buffer)
 {
     if (buffer->capacity > KEPT_CAPACITY)

@@ -81,6 +81,9 @@ void buffer_printf(Buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
 /* The content as a C string, valid until the buffer changes. */
 const char *buffer_text(Buffer *buffer);
 
+/* The same for the caller to free, leaving the buffer empty. */
+char *buffer_take_text(Buffer *buffer);
+
 /* Empties the buffer, and gives back the memory that one very large value made it take. */
 void buffer_reset(Buffer *buffer);
 void buffer_free(Buffer *buffer);

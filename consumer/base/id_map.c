@@ -40,6 +40,30 @@ void *id_map_remove(IdMap *map, uint32_t id)
     return item;
 }
 
+typedef struct Search {
+    uint32_t after;
+    void **best;
+} Search;
+
+/* Never finds a match, so the search goes down to a leaf, past ever closer successors. */
+static int note_successor(const void *key, const void *item)
+{
+    const Search *search = key;
+
+    if (*(const uint32_t *)item <= search->after)
+        return 1;
+    *search->best = (void *)item;
+    return -1;
+}
+
+void *id_map_next(const IdMap *map, uint32_t id)
+{
+    void *best = NULL;
+
+    (void)tfind(&(Search){id, &best}, &map->root, note_successor);
+    return best;
+}
+
 static void collect(const void *node, VISIT visit, void *context)
 {
     void ***next = context;

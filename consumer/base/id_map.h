@@ -20,6 +20,9 @@ void id_map_add(IdMap *map, void *item);
 /* Returns the item, for the caller to free, or NULL. */
 void *id_map_remove(IdMap *map, uint32_t id);
 
+/* The item with the lowest id above `id`, or NULL. The map may change between calls. */
+void *id_map_next(const IdMap *map, uint32_t id);
+
 /* All `count` items in the order of their ids, in an array for the caller to free. */
 void **id_map_items(const IdMap *map);
 

@@ -16,6 +16,8 @@ const Flag flags[] = {
     {"--topic", "NAME", FLAG_TEXT, "read only this topic", AT(options.topic), .commands = "tail"},
     {"--lsn", "LSN", FLAG_LSN, "the position to wait for, or to move to", AT(options.lsn),
      .commands = "wait, position set"},
+    {"--truncate", NULL, FLAG_SWITCH, "publish a truncate of each table first",
+     AT(options.truncate), .commands = "snapshot"},
     {"--yes", NULL, FLAG_SWITCH, "do not ask first", AT(options.yes), .short_name = "-y",
      .commands = "position set, drop"},
     {"--json", NULL, FLAG_SWITCH, "print JSON", AT(options.json), .commands = "position show"},

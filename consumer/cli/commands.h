@@ -12,6 +12,7 @@ typedef struct Options {
     bool from_beginning; /* tail */
     bool exit_at_end;    /* tail --exit */
     const char *topic;   /* tail; NULL if not given */
+    bool truncate;       /* snapshot */
     bool yes;            /* position set, drop */
     bool json;           /* position show */
     Lsn lsn;             /* wait, position set; 0 if not given */
@@ -26,6 +27,7 @@ bool command_init(const Config *config, const Options *options, Error *error);
 bool command_watch(const Config *config, const Options *options, Error *error);
 bool command_tail(const Config *config, const Options *options, Error *error);
 bool command_wait(const Config *config, const Options *options, Error *error);
+bool command_snapshot(const Config *config, const Options *options, Error *error);
 bool command_position_show(const Config *config, const Options *options, Error *error);
 bool command_position_set(const Config *config, const Options *options, Error *error);
 bool command_drop(const Config *config, const Options *options, Error *error);

@@ -103,6 +103,7 @@ static bool carry_out(Session *session, void *context, Error *error)
     State *state = &session->state;
     Position *position = &state->position;
     const char *slot = session->config->source.slot;
+    Catalog catalog;
     bool epoch_known = state->status == STATE_PRESENT || state->status == STATE_DROPPED;
 
     if (move->needs_slot) {
@@ -117,7 +118,10 @@ static bool carry_out(Session *session, void *context, Error *error)
     position->split_lsn = position->split_ordinal = 0;
     position->epoch = epoch_known ? position->epoch + 1 : epoch_after_loss();
     position->landmark = (Landmark){0};
-    if (!session_bind(session, move->target, error) || !session_commit(session, error))
+    if (!session_begin_at(session, move->target, &catalog, error))
+        return false;
+    catalog_free(&catalog);
+    if (!session_commit(session, error))
         return false;
     log_info("the position is " LSN_FORMAT ", in epoch %u", LSN_PARTS(position->lsn),
              position->epoch);

@@ -85,7 +85,7 @@ bool command_run(const Config *config, const Options *options, Error *error)
     Service service = {.config = config, .claimant.adopt = options->adopt, .started = clock_now()};
 
     for (;;) {
-        PumpRun run = {.commit_at = service.commit_at};
+        PumpRun run = {.copies_tables = true, .commit_at = service.commit_at};
 
         run_session(&service, &run, error);
         if (stop_requested() && error_is_transient(error)) {

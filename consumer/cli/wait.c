@@ -5,6 +5,8 @@
 #include "pipeline/checks.h"
 #include "position/guard.h"
 #include "service/signals.h"
+#include "snapshot/plan.h"
+#include "source/landmark.h"
 
 enum { POLL_INTERVAL = 25, RETRY_INTERVAL = 500 };
 
@@ -13,22 +15,72 @@ typedef struct Waiter {
     Lsn target; /* 0 until it is known */
     Millis deadline;
     Server server;
-    bool knows_server;
+    Catalog catalog;
+    Millis server_read_at; /* 0 until it has been */
+    int64_t request_end;   /* -1 until it is known */
 } Waiter;
 
-static bool find_target(Waiter *waiter, Error *error)
+static bool read_server(Waiter *waiter, Error *error)
 {
     Connection *connection = connection_open(&waiter->config->source, CONNECTION_ORDINARY, error);
+    bool ok;
 
-    waiter->knows_server =
-        connection != NULL && server_read(connection, &waiter->server, error) &&
-        (waiter->target != 0 || server_read_committed_end(connection, &waiter->target, error));
+    catalog_free(&waiter->catalog);
+    ok = connection != NULL && server_read(connection, &waiter->server, error) &&
+         catalog_read(connection, &waiter->catalog, error) &&
+         (waiter->target != 0 || server_read_committed_end(connection, &waiter->target, error));
+    waiter->server_read_at = ok ? clock_now() : 0;
     connection_close(connection);
-    return waiter->knows_server;
+    return ok;
+}
+
+/* The daemon may not have started with these settings yet, or not have looked since. */
+static const CatalogTable *find_unnoticed(const Waiter *waiter, State *state)
+{
+    const Config *config = waiter->config;
+    bool selection_is_new =
+        state->position.landmark.selection != selection_hash(&walferry_plugin, &config->source);
+
+    for (size_t i = 0; i < waiter->catalog.count; i++) {
+        const CatalogTable *found = &waiter->catalog.tables[i];
+        const TableState *table = id_map_find(&state->tables, found->id);
+
+        if (found->selected && (table == NULL || table->coverage != COVERAGE_FOLLOWED) &&
+            plan_lacks_rows(config, table, selection_is_new))
+            return found;
+    }
+    return NULL;
+}
+
+static bool check_copies(Waiter *waiter, State *state, Error *error)
+{
+    const CatalogTable *unnoticed;
+    const TableState *table;
+
+    if (state->position.request_offset < waiter->request_end)
+        return fail(error, ERROR_TRANSIENT,
+                    "a snapshot request has not been served; check that `walferry run` is running");
+    for (uint32_t id = 0; (table = id_map_next(&state->tables, id)) != NULL; id = table->id) {
+        if (table->copy.pending || table->rereads.size > 0)
+            return fail(error, ERROR_TRANSIENT,
+                        "the table with OID %u is still being copied; see the daemon's log, or "
+                        "raise --timeout",
+                        table->id);
+    }
+    /* A table that has been dropped meanwhile will never be noticed. */
+    if (find_unnoticed(waiter, state) != NULL &&
+        clock_now() - waiter->server_read_at >= RETRY_INTERVAL && !read_server(waiter, error))
+        return false;
+    unnoticed = find_unnoticed(waiter, state);
+    return unnoticed == NULL ||
+           fail(error, ERROR_TRANSIENT,
+                "the daemon has not noticed table \"%s\".\"%s\"; check that it is running, with "
+                "the same [source] settings",
+                unnoticed->schema, unnoticed->name);
 }
 
 /* Fails with ERROR_TRANSIENT, and what is still missing, until the target is reached. */
-static bool check_reached(const Waiter *waiter, const Session *session, Error *error)
+static bool check_reached(Waiter *waiter, Session *session, Error *error)
 {
     const Position *position = &session->state.position;
     const char *location = session->sink->state_location;
@@ -43,8 +95,9 @@ static bool check_reached(const Waiter *waiter, const Session *session, Error *e
                     location);
     if (!guard_identity(position, &waiter->server, waiter->config->source.slot, location, error))
         return false;
-    return position->lsn >= waiter->target ||
-           fail(error, ERROR_TRANSIENT,
+    if (position->lsn >= waiter->target)
+        return check_copies(waiter, &session->state, error);
+    return fail(error, ERROR_TRANSIENT,
                 "the stored position is " LSN_FORMAT ", short of " LSN_FORMAT
                 "; check that `walferry run` is running, or raise --timeout",
                 LSN_PARTS(position->lsn), LSN_PARTS(waiter->target));
@@ -56,13 +109,26 @@ static bool may_go_on(const Waiter *waiter, Millis pause, Error *error)
            pause_for(millis_min(pause, clock_until(waiter->deadline)), error);
 }
 
-static bool follow_state(const Waiter *waiter, Error *error)
+static bool count_requests(Waiter *waiter, Session *session, Error *error)
+{
+    int64_t end = 0;
+
+    /* With no pipeline there is no request yet that it will serve. */
+    if (session->state.status == STATE_PRESENT &&
+        !session->sink->ops->count_requests(session->sink, &end, error))
+        return false;
+    waiter->request_end = end;
+    return true;
+}
+
+static bool follow_state(Waiter *waiter, Error *error)
 {
     Session session;
     bool reached = false;
 
     session_open(&session, waiter->config);
-    while (session_read_state(&session, error)) {
+    while (session_read_state(&session, error) &&
+           (waiter->request_end >= 0 || count_requests(waiter, &session, error))) {
         reached = check_reached(waiter, &session, error);
         if (reached || !may_go_on(waiter, POLL_INTERVAL, error))
             break;
@@ -78,17 +144,19 @@ bool command_wait(const Config *config, const Options *options, Error *error)
 {
     Waiter waiter = {.config = config,
                      .target = options->lsn,
-                     .deadline = options->timeout > 0 ? clock_now() + options->timeout : NEVER};
-    bool warned = false;
+                     .deadline = options->timeout > 0 ? clock_now() + options->timeout : NEVER,
+                     .request_end = -1};
+    bool reached;
 
-    while (
-        !((waiter.knows_server || find_target(&waiter, error)) && follow_state(&waiter, error))) {
-        if (!may_go_on(&waiter, RETRY_INTERVAL, error))
-            return error_is_transient(error) &&
-                   fail(error, ERROR_FAILED, "timed out: %s", error->message);
-        if (!warned)
+    for (bool first = true;; first = false) {
+        reached = (waiter.server_read_at != 0 || read_server(&waiter, error)) &&
+                  follow_state(&waiter, error);
+        if (reached || !may_go_on(&waiter, RETRY_INTERVAL, error))
+            break;
+        if (first)
             log_warning("%s; retrying", error->message);
-        warned = true;
     }
-    return true;
+    catalog_free(&waiter.catalog);
+    return reached || (error_is_transient(error) &&
+                       fail(error, ERROR_FAILED, "timed out: %s", error->message));
 }

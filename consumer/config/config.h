@@ -7,6 +7,7 @@
 
 typedef enum Transport { TRANSPORT_STREAM, TRANSPORT_SQL } Transport;
 typedef enum Oversize { OVERSIZE_STOP, OVERSIZE_OMIT } Oversize;
+typedef enum SnapshotMode { SNAPSHOT_INITIAL, SNAPSHOT_NEVER } SnapshotMode;
 typedef enum RecordFormat { FORMAT_PROTOBUF, FORMAT_JSON } RecordFormat;
 
 /* A section whose keys are the user's, in the order in which they were first given. */
@@ -39,7 +40,14 @@ typedef struct SourceConfig {
     Millis poll_interval;
     bool allow_synchronous;
     bool failover;
+    bool refetch_unchanged;
 } SourceConfig;
+
+typedef struct SnapshotConfig {
+    int mode; /* SnapshotMode */
+    int64_t chunk_size;
+    int64_t max_rate; /* bytes a second; 0 for no limit */
+} SnapshotConfig;
 
 typedef struct SinkConfig {
     char *brokers;
@@ -59,6 +67,7 @@ typedef struct SinkConfig {
 
 typedef struct Config {
     SourceConfig source;
+    SnapshotConfig snapshot;
     SinkConfig sink;
     Millis connect_timeout; /* service.connect_timeout; 0 for no limit */
     int64_t queue_size;     /* service.queue_size */

@@ -53,6 +53,15 @@ const Setting settings[] = {
     {"source", "failover", AT(source.failover), "off", SETTING_SWITCH,
      .help = "Create the slot as a failover slot, which standbys can keep a copy of. PostgreSQL 17 "
              "and later."},
+    {"source", "refetch_unchanged", AT(source.refetch_unchanged), "off", SETTING_SWITCH,
+     .help = "After an update with unchanged TOAST values, read the row and publish it whole."},
+
+    {"snapshot", "mode", AT(snapshot.mode), "initial", SETTING_CHOICE, CHOICES("initial", "never"),
+     .help = "Copy a table's rows when it is first selected, or only on request."},
+    {"snapshot", "chunk_size", AT(snapshot.chunk_size), "2MB", SETTING_SIZE, .min = KILOBYTES(1),
+     .max = MEGABYTES(256), .help = "How much of a table one short transaction reads."},
+    {"snapshot", "max_rate", AT(snapshot.max_rate), "0", SETTING_SIZE, .max = MEGABYTES(10240),
+     .help = "How much a copy may read in a second. 0 means no limit."},
 
     {"sink", "brokers", AT(sink.brokers), "", SETTING_TEXT, .check = check_brokers,
      .help = "Kafka's bootstrap servers, as `host:port` with commas between them."},

@@ -47,6 +47,15 @@ static inline bool table_is_leaf(const Table *table)
     return table->leaf_name[0] != '\0';
 }
 
+static inline bool table_is_key_column(const Table *table, uint32_t column)
+{
+    for (size_t i = 0; i < table->key_count; i++) {
+        if (table->key[i] == column)
+            return true;
+    }
+    return false;
+}
+
 /* Event.key_leaf of event.proto. The table may be NULL. */
 static inline uint32_t table_key_leaf(const Table *table)
 {

@@ -1,5 +1,6 @@
 #include "format/json_text.h"
 
+#include "base/utf8.h"
 #include "format/number_text.h"
 
 static const char hex_digits[] = "0123456789abcdef";
@@ -20,24 +21,6 @@ static inline bool are_plain(const uint8_t *bytes)
     failed = word | (word + ones) | (word - ones * ' ') | ((word ^ ones * '"') - ones) |
              ((word ^ ones * '\\') - ones);
     return (failed & ones * 0x80) == 0;
-}
-
-/* The length of the character at `at`, or 0 if it is cut, overlong, a surrogate or too high. */
-static size_t character_length(const uint8_t *at, size_t left)
-{
-    uint8_t lowest = at[0] == 0xe0 ? 0xa0 : at[0] == 0xf0 ? 0x90 : 0x80;
-    uint8_t highest = at[0] == 0xed ? 0x9f : at[0] == 0xf4 ? 0x8f : 0xbf;
-    size_t length = at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : 2;
-
-    if (at[0] < 0x80)
-        return 1;
-    if (at[0] < 0xc2 || at[0] > 0xf4 || left < length || at[1] < lowest || at[1] > highest)
-        return 0;
-    for (size_t i = 2; i < length; i++) {
-        if ((at[i] & 0xc0) != 0x80)
-            return 0;
-    }
-    return length;
 }
 
 static void add_escape(Buffer *out, uint8_t code_point)
@@ -73,7 +56,7 @@ static size_t add_valid_prefix(Buffer *out, Bytes text)
             next++;
             continue;
         }
-        length = character_length(at, text.size - next);
+        length = utf8_character_length(at, text.size - next);
         if (length == 0)
             break;
         /* The second byte of a C1 control equals its code point. */

@@ -97,8 +97,9 @@ static bool begin_pipeline(Session *session, Claimant *claimant, bool was_used, 
         log_info("adopting slot \"%s\" at " LSN_FORMAT, name, LSN_PARTS(session->slot.confirmed));
     }
     state_remove_all_tables(&session->state);
-    *position = (Position){.epoch = epoch};
-    return session_bind(session, session->slot.confirmed, error);
+    *position = (Position){.epoch = epoch, .lsn = session->slot.confirmed};
+    /* Any request so far was meant for an earlier pipeline. */
+    return session->sink->ops->count_requests(session->sink, &position->request_offset, error);
 }
 
 /* So that subscribers can start before the first change comes. */
@@ -121,19 +122,35 @@ static bool create_topics(Session *session, const Catalog *catalog, Error *error
     return ok;
 }
 
-static bool prepare_selection(Session *session, Error *error)
+static void warn_of_settings(const Session *session, const Catalog *catalog)
 {
     const Config *config = session->config;
+
+    catalog_warn_unmatched(catalog, "source.tables", config->source.tables);
+    catalog_warn_unmatched(catalog, "source.exclude_tables", config->source.exclude_tables);
+    for (size_t i = 0; i < config->sink.routes.count; i++)
+        catalog_warn_unmatched(catalog, "[routes]", config->sink.routes.items[i].value);
+    if (config->source.failover && !session->slot.failover)
+        log_warning("source.failover is on, but slot \"%s\" was made without it and will not "
+                    "survive a failover; on a replication connection, while walferry is stopped, "
+                    "run ALTER_REPLICATION_SLOT %s (FAILOVER)",
+                    config->source.slot, config->source.slot);
+}
+
+/* The copies that are due go into the same commit as the position, the very first one too. */
+static bool store_claim(Session *session, Claimant *claimant, Error *error)
+{
     Catalog catalog;
     bool ok;
 
-    if (!catalog_read(session->connection, &catalog, error))
+    if (!session_begin_at(session, session->state.position.lsn, &catalog, error))
         return false;
-    catalog_warn_unmatched(&catalog, "source.tables", config->source.tables);
-    catalog_warn_unmatched(&catalog, "source.exclude_tables", config->source.exclude_tables);
-    for (size_t i = 0; i < config->sink.routes.count; i++)
-        catalog_warn_unmatched(&catalog, "[routes]", config->sink.routes.items[i].value);
-    ok = create_topics(session, &catalog, error);
+    ok = session_commit(session, error);
+    claimant->has_claimed |= ok;
+    if (ok && !claimant->has_prepared) {
+        warn_of_settings(session, &catalog);
+        ok = claimant->has_prepared = create_topics(session, &catalog, error);
+    }
     catalog_free(&catalog);
     return ok;
 }
@@ -156,17 +173,7 @@ bool claim_pipeline(Session *session, Claimant *claimant, Error *error)
         !session->sink->ops->take_over(session->sink, error) ||
         !check_all(session, claimant, &was_used, error))
         return false;
-    if (!(session->state.status == STATE_PRESENT
-              ? session_bind(session, session->state.position.lsn, error)
-              : begin_pipeline(session, claimant, was_used, error)) ||
-        !session_commit(session, error))
-        return false;
-    if (session->config->source.failover && !session->slot.failover && !claimant->has_claimed)
-        log_warning("source.failover is on, but slot \"%s\" was made without it and will not "
-                    "survive a failover; on a replication connection, while walferry is stopped, "
-                    "run ALTER_REPLICATION_SLOT %s (FAILOVER)",
-                    session->config->source.slot, session->config->source.slot);
-    claimant->has_claimed = true;
-    claimant->has_prepared = claimant->has_prepared || prepare_selection(session, error);
-    return claimant->has_prepared;
+    return (session->state.status == STATE_PRESENT ||
+            begin_pipeline(session, claimant, was_used, error)) &&
+           store_claim(session, claimant, error);
 }

@@ -113,12 +113,18 @@ static bool check_size(const Publisher *publisher, const Event *event, Error *er
 
 static bool send_change(Publisher *publisher, Event *event, Error *error)
 {
-    if (!op_is_row(event->op))
+    if (event->table == NULL || !op_is_row(event->op))
         return send_event(publisher, event, error);
     if (!check_size(publisher, event, error) || !announce_schema(publisher, event, error))
         return false;
     return event->old_key.count > 0 ? send_key_change(publisher, event, error)
                                     : send_event(publisher, event, error);
+}
+
+bool publisher_insert(Publisher *publisher, Event *event, Error *error)
+{
+    event->id.commit_lsn = position_of(publisher)->lsn;
+    return send_change(publisher, event, error);
 }
 
 static bool on_begin(void *context, const Event *transaction, Error *error)
@@ -128,6 +134,9 @@ static bool on_begin(void *context, const Event *transaction, Error *error)
     Lsn lsn = transaction->id.commit_lsn;
 
     if (!guard_split(position, lsn, true, error))
+        return false;
+    if (publisher->copier != NULL && lsn > position->lsn &&
+        !copier_before_transaction(publisher->copier, transaction, error))
         return false;
     publisher->in_transaction = true;
     publisher->transaction = *transaction;
@@ -145,6 +154,9 @@ static bool on_event(void *context, Event *event, Error *error)
     bool continues_change = event->id.commit_lsn == publisher->latest.commit_lsn &&
                             event->id.ordinal == publisher->latest.ordinal;
 
+    if (publisher->copier != NULL && event->table != NULL &&
+        publisher->next_ordinal != ALL_PUBLISHED && !copier_admit_change(publisher->copier, event))
+        return true;
     /* The summary of a split transaction also counts what a predecessor published. */
     if (publisher->session->config->sink.transactions && event->op != OP_REWRITE)
         tally_add(&publisher->tally, event->table, event->old_key.count > 0 ? 2 : 1);

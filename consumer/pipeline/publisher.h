@@ -8,11 +8,13 @@
 #include "pipeline/emitter.h"
 #include "pipeline/session.h"
 #include "pipeline/tally.h"
+#include "snapshot/copier.h"
 #include "source/decoder.h"
 
 typedef struct Publisher {
     Session *session;
     Emitter *emitter;
+    Copier *copier; /* not ours; NULL if nothing is ever copied */
 
     /* Called before each change of a transaction: the only place where it may be split. */
     bool (*between_changes)(void *context, Error *error);
@@ -31,6 +33,9 @@ void publisher_open(Publisher *publisher, Session *session);
 void publisher_close(Publisher *publisher);
 
 EventHandler publisher_handler(Publisher *publisher);
+
+/* Between transactions, for an event of the copier. */
+bool publisher_insert(Publisher *publisher, Event *event, Error *error) MUST_CHECK;
 
 /* Every transaction whose commit starts before `lsn` has been handled. */
 bool publisher_note_progress(Publisher *publisher, Lsn lsn, Error *error) MUST_CHECK;

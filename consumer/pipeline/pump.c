@@ -2,6 +2,7 @@
 
 #include "observe/log.h"
 #include "pipeline/monitor.h"
+#include "pipeline/planner.h"
 #include "pipeline/publisher.h"
 #include "pipeline/reader.h"
 #include "service/signals.h"
@@ -10,6 +11,8 @@
 #define MAX_BATCH_TIME 500
 /* A position that only tells of other tables' WAL is stored at most this often. */
 #define IDLE_STORE_INTERVAL 500
+/* How long a backlog may keep a copy from its next chunk. */
+#define MAX_COPY_PAUSE 100
 /* How long a stop waits for the rest of the transaction that is being published. */
 #define STOP_GRACE SECONDS(4)
 
@@ -18,11 +21,15 @@ typedef struct Pump {
     PumpRun *run;
     Publisher publisher;
     Monitor monitor;
+    Copier *copier; /* NULL unless the run copies tables */
+    Planner planner;
     Reader *reader;
     Decoder *decoder;
     Lsn stored;
     Lsn last_commit_seen; /* the end of the latest transaction that was sent whole */
+    int64_t stored_request_offset;
     Millis stored_at;
+    Millis copied_at;
     Millis stop_deadline; /* NEVER until a stop is requested */
 } Pump;
 
@@ -38,9 +45,18 @@ static bool commit(Pump *pump, Error *error)
         !publisher_commit(&pump->publisher, error))
         return false;
     pump->stored = position_lsn(pump);
+    pump->stored_request_offset = pump->session->state.position.request_offset;
     pump->stored_at = clock_now();
     reader_confirm(pump->reader, pump->stored);
     return true;
+}
+
+static bool state_is_unsaved(const Pump *pump)
+{
+    const State *state = &pump->session->state;
+
+    return state->position.lsn > pump->stored || state->changed.count > 0 ||
+           state->position.request_offset != pump->stored_request_offset;
 }
 
 /* When a commit is due if nothing else happens. */
@@ -51,7 +67,7 @@ static Millis commit_deadline(const Pump *pump)
     if (publisher->first_unsaved != 0)
         return publisher->first_unsaved +
                (publisher->in_transaction ? pump->session->sink->max_open : MAX_BATCH_TIME);
-    if (position_lsn(pump) > pump->stored && !publisher->in_transaction)
+    if (state_is_unsaved(pump) && !publisher->in_transaction)
         return pump->stored_at + IDLE_STORE_INTERVAL;
     return NEVER;
 }
@@ -63,15 +79,30 @@ static bool commit_if_overdue(void *context, Error *error)
     return clock_now() < commit_deadline(pump) || commit(pump, error);
 }
 
-/* Rows wait for others only if those are here already, up to their own commit. */
+/* When the copier or the planner has something to do. Both act only between transactions. */
+static Millis copy_deadline(const Pump *pump)
+{
+    if (pump->copier == NULL || pump->publisher.in_transaction ||
+        pump->session->state.position.split_lsn != 0 || stop_requested())
+        return NEVER;
+    return millis_min(copier_deadline(pump->copier), pump->planner.next_round);
+}
+
+/* Rows wait for others only if those are here already; a copy's rows, for its next chunk. */
+static bool more_is_waiting(const Pump *pump)
+{
+    return queue_has_commit(reader_queue(pump->reader)) ||
+           (pump->last_commit_seen <= pump->stored && pump->copier != NULL &&
+            copier_deadline(pump->copier) <= clock_now());
+}
+
 static bool commit_if_due(Pump *pump, Error *error)
 {
     const Publisher *publisher = &pump->publisher;
     Lsn commit_at = pump->run->commit_at;
 
     if (!publisher->in_transaction && publisher->first_unsaved != 0 &&
-        (!queue_has_commit(reader_queue(pump->reader)) ||
-         (pump->stored < commit_at && position_lsn(pump) >= commit_at)))
+        (!more_is_waiting(pump) || (pump->stored < commit_at && position_lsn(pump) >= commit_at)))
         return commit(pump, error);
     return commit_if_overdue(pump, error);
 }
@@ -88,6 +119,39 @@ static bool handle_packet(Pump *pump, Packet *packet, Error *error)
         pump->last_commit_seen = position_lsn(pump);
     packet_free(packet);
     return ok;
+}
+
+static bool publish_copied(void *context, Event *event, Error *error)
+{
+    return publisher_insert(&((Pump *)context)->publisher, event, error);
+}
+
+static bool breathe(void *context, Error *error)
+{
+    Pump *pump = context;
+
+    reader_bear_with_us(pump->reader);
+    return commit_if_overdue(pump, error);
+}
+
+/* The stream goes first, but a backlog does not starve the copy. */
+static bool copy_if_due(Pump *pump, Error *error)
+{
+    if (copy_deadline(pump) == NEVER || (queue_has_commit(reader_queue(pump->reader)) &&
+                                         clock_now() < pump->copied_at + MAX_COPY_PAUSE))
+        return true;
+    if ((clock_now() >= pump->planner.next_round && !planner_make_round(&pump->planner, error)) ||
+        !copier_step(pump->copier, error))
+        return false;
+    pump->copied_at = clock_now();
+    return commit_if_due(pump, error);
+}
+
+static bool make_round_if_due(Pump *pump, Error *error)
+{
+    return clock_now() < pump->monitor.next_round ||
+           (monitor_make_round(&pump->monitor, error) &&
+            (pump->copier == NULL || copier_make_round(pump->copier, error)));
 }
 
 /* A transaction that does not end in time is left for the next start, never split. */
@@ -113,7 +177,7 @@ static bool end_with_reader(Pump *pump, Error *error)
 static bool turn(Pump *pump, Error *error)
 {
     Millis deadline = millis_min(millis_min(commit_deadline(pump), pump->stop_deadline),
-                                 pump->monitor.next_round);
+                                 millis_min(pump->monitor.next_round, copy_deadline(pump)));
     Packet packet;
     Taken taken = queue_take(reader_queue(pump->reader), &packet, deadline);
 
@@ -121,7 +185,22 @@ static bool turn(Pump *pump, Error *error)
         return end_with_reader(pump, error);
     return (taken == TAKEN_NOTHING || handle_packet(pump, &packet, error)) &&
            commit_if_due(pump, error) && stop_if_asked(pump, error) &&
-           (clock_now() < pump->monitor.next_round || monitor_make_round(&pump->monitor, error));
+           make_round_if_due(pump, error) && copy_if_due(pump, error);
+}
+
+static bool open_copier(Pump *pump, Error *error)
+{
+    Session *session = pump->session;
+    Connection *connection = pump->monitor.connection;
+
+    if (!pump->run->copies_tables)
+        return true;
+    pump->copier =
+        copier_open(session->config, &session->state, connection, session->server.standby,
+                    (CopierOutput){pump, publish_copied, breathe}, error);
+    pump->publisher.copier = pump->copier;
+    pump->planner = (Planner){.session = session, .connection = connection, .copier = pump->copier};
+    return pump->copier != NULL;
 }
 
 static bool start_reading(Pump *pump, Error *error)
@@ -137,7 +216,7 @@ static bool start_reading(Pump *pump, Error *error)
         session->connection, position->slot, &walferry_plugin, position->lsn, error);
     if (feed == NULL)
         return false;
-    if (!monitor_check_slot(&pump->monitor, error)) {
+    if (!monitor_check_slot(&pump->monitor, error) || !open_copier(pump, error)) {
         feed->close(feed);
         return false;
     }
@@ -150,6 +229,7 @@ void pump_run(Session *session, PumpRun *run, Error *error)
     Pump pump = {.session = session, .run = run, .stop_deadline = NEVER};
 
     pump.stored = position_lsn(&pump);
+    pump.stored_request_offset = session->state.position.request_offset;
     publisher_open(&pump.publisher, session);
     pump.publisher.between_changes = commit_if_overdue;
     pump.publisher.context = &pump;
@@ -166,5 +246,6 @@ void pump_run(Session *session, PumpRun *run, Error *error)
     run->abandoned = pump.last_commit_seen > pump.stored ? pump.last_commit_seen : 0;
     pump.decoder->close(pump.decoder);
     publisher_close(&pump.publisher);
+    copier_close(pump.copier);
     monitor_close(&pump.monitor);
 }

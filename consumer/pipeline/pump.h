@@ -5,6 +5,8 @@
 #include "pipeline/session.h"
 
 typedef struct PumpRun {
+    bool copies_tables;
+
     /* Commit as soon as the position reaches this, if it is not 0. */
     Lsn commit_at;
 

@@ -26,6 +26,7 @@ struct Reader {
     int socket; /* a duplicate of the connection's, which stays valid whatever libpq does */
     _Atomic Lsn stored;
     atomic_bool closing;
+    atomic_bool busy_elsewhere;
 
     /* The reading thread's own, until it has ended the queue. */
     Feed *feed;
@@ -58,7 +59,7 @@ static bool fill_queue(Reader *reader)
         reader->received = lsn_max(reader->received, packet.progress);
         has_room = queue_put(reader->queue, &packet);
     }
-    if (reader->full_since == 0)
+    if (atomic_exchange(&reader->busy_elsewhere, false) || reader->full_since == 0)
         reader->full_since = clock_now();
     return clock_now() - reader->full_since < STALL_LIMIT ||
            fail(&reader->error, ERROR_TRANSIENT,
@@ -164,6 +165,11 @@ void reader_confirm(Reader *reader, Lsn lsn)
 {
     reader->stored = lsn;
     wake(reader);
+}
+
+void reader_bear_with_us(Reader *reader)
+{
+    reader->busy_elsewhere = true;
 }
 
 const Error *reader_error(const Reader *reader)

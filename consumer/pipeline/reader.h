@@ -17,6 +17,9 @@ Queue *reader_queue(Reader *reader);
 /* The sink has stored everything up to `lsn`: the slot may go that far. */
 void reader_confirm(Reader *reader, Lsn lsn);
 
+/* The queue is not being emptied, but on purpose and with the sink at work: do not give up. */
+void reader_bear_with_us(Reader *reader);
+
 /* Only after TAKEN_END: why the queue ended, and whether it was because the sink was too slow. */
 const Error *reader_error(const Reader *reader);
 bool reader_gave_up(const Reader *reader);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "observe/log.h"
+#include "snapshot/plan.h"
 #include "source/landmark.h"
 
 void session_open(Session *session, const Config *config)
@@ -116,5 +117,17 @@ bool session_bind(Session *session, Lsn lsn, Error *error)
             (Landmark){.lsn = lsn_max(lsn, position->split_lsn), .selection = selection};
     position->owner = this_process(server);
     session->state.status = STATE_PRESENT;
+    return true;
+}
+
+bool session_begin_at(Session *session, Lsn lsn, Catalog *catalog, Error *error)
+{
+    const Landmark *landmark = &session->state.position.landmark;
+    uint64_t earlier_selection = landmark->selection;
+
+    if (!session_bind(session, lsn, error) || !catalog_read(session->connection, catalog, error))
+        return false;
+    (void)plan_follow_catalog(&session->state, session->config, catalog,
+                              landmark->selection != earlier_selection);
     return true;
 }

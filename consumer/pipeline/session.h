@@ -7,6 +7,7 @@
 
 #include "position/state.h"
 #include "sink/sink.h"
+#include "source/catalog.h"
 #include "source/slot.h"
 
 typedef struct Session {
@@ -40,6 +41,9 @@ bool session_commit(Session *session, Error *error) MUST_CHECK;
 
 /* Points the position at this server, slot and LSN, with this process as its owner. */
 bool session_bind(Session *session, Lsn lsn, Error *error) MUST_CHECK;
+
+/* session_bind(), and the copies that are then due. Reads the catalog, for the caller to free. */
+bool session_begin_at(Session *session, Lsn lsn, Catalog *catalog, Error *error) MUST_CHECK;
 
 /* What this process calls itself in the state. */
 uint64_t session_owner_id(void);

@@ -49,8 +49,7 @@ char *table_topic_name(const SinkConfig *config, const char *schema, const char 
         topic.size = MAX_TOPIC_LENGTH - HASH_LENGTH;
         buffer_printf(&topic, "--%016" PRIx64, hash);
     }
-    (void)buffer_text(&topic);
-    return (char *)topic.data;
+    return buffer_take_text(&topic);
 }
 
 /* What follows the prefix, or NULL if the topic does not start with it. */
@@ -114,6 +113,6 @@ char *describe_topic_owner(const SinkConfig *config, const char *topic)
             buffer_add_char(&table, *c);
         }
     }
-    buffer_printf(&table, "\"");
-    return (char *)table.data;
+    buffer_add_char(&table, '"');
+    return buffer_take_text(&table);
 }

@@ -49,10 +49,44 @@ static TableState *table_of(State *state, uint32_t id)
     return table;
 }
 
+static void free_table(void *pointer)
+{
+    TableState *table = pointer;
+
+    if (table == NULL)
+        return;
+    buffer_free(&table->copy.cursor);
+    buffer_free(&table->rereads);
+    free(table);
+}
+
+/* Each item of the list has its terminator, whatever was stored. */
+static void read_list(Buffer *list, ProtobufCBinaryData stored, char terminator)
+{
+    if (stored.len == 0)
+        return;
+    buffer_add(list, stored.data, stored.len);
+    if (stored.data[stored.len - 1] != (uint8_t)terminator)
+        buffer_add_char(list, terminator);
+}
+
 static void read_tables(State *state, const Walferry__V1__State *stored)
 {
-    for (size_t i = 0; i < stored->n_tables; i++)
-        table_of(state, stored->tables[i]->id)->schema_hash = stored->tables[i]->schema_hash;
+    for (size_t i = 0; i < stored->n_tables; i++) {
+        const Walferry__V1__TableState *from = stored->tables[i];
+        TableState *table = table_of(state, from->id);
+
+        table->schema_hash = from->schema_hash;
+        table->coverage = (Coverage)from->coverage;
+        read_list(&table->rereads, from->rereads, '\n');
+        if (from->copy != NULL) {
+            table->copy.pending = true;
+            table->copy.requested = from->copy->requested;
+            table->copy.shape = from->copy->shape;
+            table->copy.rows = from->copy->rows;
+            read_list(&table->copy.cursor, from->copy->cursor, '\0');
+        }
+    }
 }
 
 /* NULL if the value cannot be trusted, and then `why` tells. */
@@ -95,7 +129,7 @@ static void apply_table(State *state, Bytes key, Bytes value)
 
     print_to(text, sizeof(text), "%.*s", (int)key.size, (const char *)key.data);
     id = (uint32_t)strtoul(text + strnlen(text, strlen(TABLE_KEY_PREFIX)), NULL, 10);
-    free(id_map_remove(&state->tables, id));
+    free_table(id_map_remove(&state->tables, id));
     if (stored != NULL)
         read_tables(state, stored);
     walferry__v1__state__free_unpacked(stored, NULL);
@@ -107,7 +141,7 @@ bool state_apply(void *context, Bytes key, Bytes value)
     size_t prefix = strlen(TABLE_KEY_PREFIX);
 
     if (key.data == NULL) {
-        id_map_clear(&state->tables, free);
+        id_map_clear(&state->tables, free_table);
         apply_position(state, value);
     } else if (bytes_equal(key, bytes_of(POSITION_KEY))) {
         if (value.data == NULL)
@@ -143,7 +177,7 @@ TableState *state_change_table(State *state, uint32_t id)
 void state_remove_table(State *state, uint32_t id)
 {
     mark_changed(state, id);
-    free(id_map_remove(&state->tables, id));
+    free_table(id_map_remove(&state->tables, id));
 }
 
 void state_remove_all_tables(State *state)
@@ -171,21 +205,38 @@ static void pack(const Walferry__V1__State *state, Buffer *out)
     free(stored.state.data);
 }
 
+typedef struct StoredTable {
+    Walferry__V1__TableState table;
+    Walferry__V1__Copy copy;
+} StoredTable;
+
+static void fill_table(const TableState *table, StoredTable *stored)
+{
+    *stored = (StoredTable){WALFERRY__V1__TABLE_STATE__INIT, WALFERRY__V1__COPY__INIT};
+    stored->table.id = table->id;
+    stored->table.schema_hash = table->schema_hash;
+    stored->table.coverage = (Walferry__V1__Coverage)table->coverage;
+    stored->table.copy = table->copy.pending ? &stored->copy : NULL;
+    stored->table.rereads = (ProtobufCBinaryData){table->rereads.size, table->rereads.data};
+    stored->copy.requested = table->copy.requested;
+    stored->copy.shape = table->copy.shape;
+    stored->copy.cursor = (ProtobufCBinaryData){table->copy.cursor.size, table->copy.cursor.data};
+    stored->copy.rows = table->copy.rows;
+}
+
 /* `position` may be NULL. */
 static void pack_with_tables(Walferry__V1__Position *position, TableState *const *tables,
                              size_t count, Buffer *out)
 {
     Walferry__V1__State state = WALFERRY__V1__STATE__INIT;
-    Walferry__V1__TableState *stored = xcalloc(count, sizeof(*stored));
+    StoredTable *stored = xcalloc(count, sizeof(*stored));
 
     state.position = position;
     state.n_tables = count;
     state.tables = xcalloc(count, sizeof(void *));
     for (size_t i = 0; i < count; i++) {
-        walferry__v1__table_state__init(&stored[i]);
-        stored[i].id = tables[i]->id;
-        stored[i].schema_hash = tables[i]->schema_hash;
-        state.tables[i] = &stored[i];
+        fill_table(tables[i], &stored[i]);
+        state.tables[i] = &stored[i].table;
     }
     pack(&state, out);
     free(state.tables);
@@ -264,6 +315,6 @@ bool state_write(State *state, bool whole, StateWriter write, void *context, Err
 
 void state_free(State *state)
 {
-    id_map_clear(&state->tables, free);
+    id_map_clear(&state->tables, free_table);
     id_map_clear(&state->changed, free);
 }

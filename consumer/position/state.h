@@ -42,9 +42,26 @@ typedef struct Position {
     int64_t request_offset;
 } Position;
 
+typedef enum Coverage { COVERAGE_UNKNOWN, COVERAGE_FOLLOWED, COVERAGE_LEFT_OUT } Coverage;
+
+typedef struct Copy {
+    bool pending;
+    bool requested;
+    uint64_t shape;
+    Buffer cursor;
+    uint64_t rows;
+} Copy;
+
 typedef struct TableState {
     uint32_t id; /* first, for IdMap */
     uint64_t schema_hash;
+    Coverage coverage;
+    Copy copy;
+    Buffer rereads;
+
+    /* Not stored. */
+    uint32_t generation; /* rises when the copy is restarted or cancelled */
+    Lsn missing_since;   /* the end of WAL when the catalog was first seen to lack it, or 0 */
 } TableState;
 
 typedef enum StateStatus {

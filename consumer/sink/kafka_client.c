@@ -26,6 +26,7 @@ static const Setting common_settings[] = {
 
 static const Setting producer_settings[] = {
     {"compression.codec", "lz4"},
+    {"enable.idempotence", "true"},
     {"retry.backoff.ms", "10"},
     /* The sink keeps to each topic's own limit, and bounds the queue by its real memory. */
     {"message.max.bytes", "100000000"},
@@ -149,6 +150,11 @@ static KafkaClient *open_client(const SinkConfig *config, rd_kafka_type_t type,
 KafkaClient *kafka_open_producer(const SinkConfig *config, Error *error)
 {
     return open_client(config, RD_KAFKA_PRODUCER, "transactional.id", error);
+}
+
+KafkaClient *kafka_open_plain_producer(const SinkConfig *config, Error *error)
+{
+    return open_client(config, RD_KAFKA_PRODUCER, NULL, error);
 }
 
 KafkaClient *kafka_open_consumer(const SinkConfig *config, Error *error)

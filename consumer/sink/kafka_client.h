@@ -31,6 +31,8 @@ typedef struct KafkaClient {
 /* A transactional producer. Nothing is fenced until its transactions are initialised. */
 KafkaClient *kafka_open_producer(const SinkConfig *config, Error *error);
 
+KafkaClient *kafka_open_plain_producer(const SinkConfig *config, Error *error);
+
 /*
  * A read_committed consumer for rd_kafka_assign(). It reports the end of each partition, and an
  * offset out of range, as an error message.

@@ -10,6 +10,7 @@
 #include "observe/log.h"
 #include "sink/kafka_admin.h"
 #include "sink/kafka_log.h"
+#include "sink/kafka_requests.h"
 
 enum {
     MAX_UNDELIVERED = 12 * 1024 * 1024,
@@ -38,6 +39,7 @@ typedef struct KafkaSink {
     KafkaClient *reader;   /* until the state has been read for the last time */
     KafkaClient *producer; /* from take_over() on */
     void *topics;          /* a tsearch() tree of KafkaTopic */
+    char *requests_name;
     char *state_name;
     KafkaLog state_log;
     bool state_topic_checked;
@@ -131,6 +133,30 @@ static bool find_data(Sink *base, bool (*is_ours)(const SinkConfig *, const char
     return ok;
 }
 
+static bool add_request(Sink *base, Bytes request, Error *error)
+{
+    KafkaSink *sink = (KafkaSink *)base;
+
+    return kafka_add_request(sink->config, sink->requests_name, request, error);
+}
+
+static bool count_requests(Sink *base, int64_t *end_offset, Error *error)
+{
+    KafkaSink *sink = (KafkaSink *)base;
+
+    return (sink->producer != NULL || open_reader(sink, error)) &&
+           kafka_count_requests(sink->producer != NULL ? sink->producer : sink->reader,
+                                sink->requests_name, end_offset, error);
+}
+
+static bool read_requests(Sink *base, int64_t *offset, StateVisitor visit, void *context,
+                          Error *error)
+{
+    KafkaSink *sink = (KafkaSink *)base;
+
+    return kafka_read_requests(sink->config, sink->requests_name, offset, visit, context, error);
+}
+
 static int compare_topics(const void *a, const void *b)
 {
     return strcmp(((const Topic *)a)->name, ((const Topic *)b)->name);
@@ -203,7 +229,8 @@ static bool take_over(Sink *base, Error *error)
     /* The other half is for the flush and the commit. */
     base->max_open = kafka_number(sink->producer, "transaction.timeout.ms") / 2;
     sink->state_topic = open_topic(base, sink->state_name, TOPIC_STATE, error);
-    if (sink->state_topic == NULL)
+    if (sink->state_topic == NULL ||
+        open_topic(base, sink->requests_name, TOPIC_HISTORY, error) == NULL)
         return false;
     if (check_call(sink, rd_kafka_init_transactions(sink->producer->handle, INIT_TIMEOUT),
                    "start Kafka transactions", error))
@@ -346,6 +373,7 @@ static void close_sink(Sink *base)
     tdestroy(sink->topics, free_topic);
     kafka_close(sink->producer);
     kafka_close(sink->reader);
+    free(sink->requests_name);
     free(sink->state_name);
     free(base->state_location);
     free(base->collision);
@@ -355,6 +383,9 @@ static void close_sink(Sink *base)
 static const SinkOps kafka_ops = {
     .read_state = read_state,
     .find_data = find_data,
+    .add_request = add_request,
+    .count_requests = count_requests,
+    .read_requests = read_requests,
     .take_over = take_over,
     .create_topics = create_topics,
     .open_topic = open_topic,
@@ -369,6 +400,7 @@ Sink *kafka_sink_open(const SinkConfig *config)
     KafkaSink *sink = xcalloc(1, sizeof(*sink));
 
     sink->config = config;
+    sink->requests_name = xprintf("%s-requests", config->topic_prefix);
     sink->state_name = xprintf("%s-state", config->topic_prefix);
     sink->state_log.topic = sink->state_name;
     sink->state_log.next_offset = RD_KAFKA_OFFSET_BEGINNING;

@@ -53,6 +53,13 @@ typedef struct SinkOps {
     bool (*find_data)(Sink *sink, bool (*is_ours)(const SinkConfig *, const char *), char **topic,
                       Error *error);
 
+    /* Snapshot requests are a log beside the state, and no part of any commit. */
+    bool (*add_request)(Sink *sink, Bytes request, Error *error);
+    bool (*count_requests)(Sink *sink, int64_t *end_offset, Error *error);
+    /* Visits those from `offset` on, and moves it past them. */
+    bool (*read_requests)(Sink *sink, int64_t *offset, StateVisitor visit, void *context,
+                          Error *error);
+
     /* Fences any predecessor. Needed before everything below. */
     bool (*take_over)(Sink *sink, Error *error);
 

@@ -81,29 +81,35 @@ bool write_all(int fd, Bytes *bytes)
     return true;
 }
 
-static bool write_synced(const char *path, Bytes content)
+static bool write_synced(const char *path, int mode, Bytes content)
 {
-    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | mode, 0644);
 
     return fd >= 0 && close_after(fd, write_all(fd, &content) && fsync(fd) == 0);
 }
 
-static bool sync_folder(const char *folder)
+static bool sync_folder_of(const char *path)
 {
-    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    char *copy = xstrdup(path);
+    int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
+    free(copy);
     return fd >= 0 && close_after(fd, fsync(fd) == 0);
 }
 
 bool state_file_write(const char *path, Bytes content, Error *error)
 {
     char *draft = xprintf("%s.new", path);
-    char *folder = xstrdup(path);
-    bool ok = (write_synced(draft, content) && rename(draft, path) == 0 &&
-               sync_folder(dirname(folder))) ||
+    bool ok = (write_synced(draft, O_TRUNC, content) && rename(draft, path) == 0 &&
+               sync_folder_of(path)) ||
               fail_on_file("write", path, error);
 
-    free(folder);
     free(draft);
     return ok;
+}
+
+bool state_file_append(const char *path, Bytes content, Error *error)
+{
+    return (write_synced(path, O_APPEND, content) && sync_folder_of(path)) ||
+           fail_on_file("write", path, error);
 }

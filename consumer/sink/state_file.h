@@ -10,6 +10,9 @@ bool state_file_read(const char *path, Buffer *content, bool *exists, Error *err
 /* Durable when it returns. */
 bool state_file_write(const char *path, Bytes content, Error *error) MUST_CHECK;
 
+/* For a log beside the state. Also durable, and safe beside other writers. */
+bool state_file_append(const char *path, Bytes content, Error *error) MUST_CHECK;
+
 /* Advances `bytes` past what was written. On failure errno says why. */
 bool write_all(int fd, Bytes *bytes) MUST_CHECK;
 

@@ -9,6 +9,7 @@
 
 #include "sink/sink.h"
 #include "sink/state_file.h"
+#include "wire.h"
 
 enum { WRITE_SIZE = 65536 };
 
@@ -18,6 +19,7 @@ enum { WRITE_SIZE = 65536 };
 typedef struct StdoutSink {
     Sink base;
     const char *state_file; /* empty to keep no state */
+    char *requests_file;    /* one protobuf field for each request; offsets count bytes */
     Topic topic;            /* stands for all of them */
     Buffer lines;
     bool unsynced;
@@ -75,6 +77,44 @@ static bool find_data(Sink *base, bool (*is_ours)(const SinkConfig *, const char
     (void)base, (void)is_ours, (void)error;
     *topic = NULL;
     return true;
+}
+
+static bool add_request(Sink *base, Bytes request, Error *error)
+{
+    Buffer field = {0};
+    bool ok;
+
+    buffer_end_at(&field, wire_put_bytes(buffer_room(&field, WIRE_MAX_HEADER + request.size), 1,
+                                         request.data, request.size));
+    ok = state_file_append(((StdoutSink *)base)->requests_file, buffer_bytes(&field), error);
+    buffer_free(&field);
+    return ok;
+}
+
+/* `visit` may be NULL. An offset past the end belongs to a file that has been removed since. */
+static bool read_requests(Sink *base, int64_t *offset, StateVisitor visit, void *context,
+                          Error *error)
+{
+    Buffer content = {0};
+    bool exists;
+    bool ok = state_file_read(((StdoutSink *)base)->requests_file, &content, &exists, error);
+    int64_t served = *offset <= (int64_t)content.size ? *offset : 0;
+    WireReader reader = wire_reader(content.data, content.size);
+    WireField field;
+
+    for (*offset = ok ? 0 : *offset; ok && wire_next(&reader, &field);) {
+        *offset = reader.next - content.data;
+        if (*offset > served && visit != NULL)
+            (void)visit(context, (Bytes){0}, (Bytes){field.data, field.size});
+    }
+    buffer_free(&content);
+    return ok;
+}
+
+static bool count_requests(Sink *base, int64_t *end_offset, Error *error)
+{
+    *end_offset = 0;
+    return read_requests(base, end_offset, NULL, NULL, error);
 }
 
 static bool take_over(Sink *base, Error *error)
@@ -137,6 +177,7 @@ static void close_sink(Sink *base)
 
     buffer_free(&sink->lines);
     buffer_free(&sink->state);
+    free(sink->requests_file);
     free(base->state_location);
     free(sink);
 }
@@ -144,6 +185,9 @@ static void close_sink(Sink *base)
 static const SinkOps stdout_ops = {
     .read_state = read_state,
     .find_data = find_data,
+    .add_request = add_request,
+    .count_requests = count_requests,
+    .read_requests = read_requests,
     .take_over = take_over,
     .create_topics = create_topics,
     .open_topic = open_topic,
@@ -158,6 +202,7 @@ Sink *stdout_sink_open(const SinkConfig *config)
     StdoutSink *sink = xcalloc(1, sizeof(*sink));
 
     sink->state_file = config->state_file;
+    sink->requests_file = xprintf("%s.requests", config->state_file);
     sink->topic = (Topic){.name = "standard output", .partitions = 1, .max_record = SIZE_MAX};
     sink->base.ops = &stdout_ops;
     sink->base.state_location = xprintf("the file \"%s\"", config->state_file);

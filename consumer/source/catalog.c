@@ -2,15 +2,12 @@
 
 #include <stdlib.h>
 
+#include "base/utf8.h"
 #include "observe/log.h"
 #include "pattern.h"
+#include "source/server.h"
 
-/* The logged user tables `c` that hold rows, with their roots `r` in the schemas `n`. */
-#define FROM_USER_TABLES                                                                           \
-    " FROM pg_class AS c JOIN pg_class AS r ON r.oid = CASE WHEN c.relispartition"                 \
-    "  THEN pg_partition_root(c.oid) ELSE c.oid END"                                               \
-    " JOIN pg_namespace AS n ON n.oid = r.relnamespace"
-#define WHERE_USER_TABLES " WHERE c.relkind = 'r' AND c.relpersistence = 'p' AND c.oid >= 16384"
+#define WHERE_USER_TABLES " WHERE c.relkind = 'r' AND c.relpersistence <> 't' AND c.oid >= 16384"
 
 bool table_is_selected(const SourceConfig *config, const char *schema, const char *table)
 {
@@ -25,7 +22,8 @@ bool catalog_read(Connection *connection, Catalog *catalog, Error *error)
 {
     PGresult *result = connection_query(
         connection, error,
-        "SELECT c.oid, n.nspname, r.relname" FROM_USER_TABLES WHERE_USER_TABLES " ORDER BY 1");
+        "SELECT c.oid, n.nspname, r.relname, r.oid, c.relpersistence = 'u', greatest(c.reltuples, "
+        "0)::bigint" SQL_FROM_TABLES WHERE_USER_TABLES " ORDER BY 1");
 
     if (result == NULL)
         return false;
@@ -35,12 +33,19 @@ bool catalog_read(Connection *connection, Catalog *catalog, Error *error)
         CatalogTable *table = &catalog->tables[row];
 
         table->id = (uint32_t)result_number(result, row, 0);
-        table->schema = xstrdup(PQgetvalue(result, row, 1));
-        table->name = xstrdup(PQgetvalue(result, row, 2));
-        table->selected = table_is_selected(connection->config, table->schema, table->name);
+        table->schema = utf8_name(PQgetvalue(result, row, 1));
+        table->name = utf8_name(PQgetvalue(result, row, 2));
+        table->root_id = (uint32_t)result_number(result, row, 3);
+        table->unlogged = result_bool(result, row, 4);
+        table->estimated_rows = result_number(result, row, 5);
+        table->selected =
+            !table->unlogged && table_is_selected(connection->config, table->schema, table->name);
     }
     PQclear(result);
-    return true;
+    if (server_read_wal_end(connection, &catalog->wal_end, error))
+        return true;
+    catalog_free(catalog);
+    return false;
 }
 
 void catalog_free(Catalog *catalog)
@@ -63,7 +68,7 @@ void catalog_warn_unmatched(const Catalog *catalog, const char *setting, const c
         for (size_t i = 0; i < catalog->count && !matched; i++) {
             const char *names[] = {catalog->tables[i].schema, catalog->tables[i].name};
 
-            matched = pattern_matches(pattern, names, 2);
+            matched = !catalog->tables[i].unlogged && pattern_matches(pattern, names, 2);
         }
         if (!matched)
             log_warning("the pattern %.*s in %s matches no table; check its spelling, quote a name "
@@ -110,9 +115,8 @@ bool catalog_check_excluded_columns(Connection *connection, Error *error)
     columns = connection_query(
         connection, error,
         "SELECT n.nspname, r.relname, a.attname, EXISTS (SELECT FROM pg_index AS i"
-        "  WHERE i.indrelid = c.oid AND i.indimmediate AND CASE c.relreplident"
-        "   WHEN 'i' THEN i.indisreplident WHEN 'n' THEN false ELSE i.indisprimary END"
-        "  AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1]))" FROM_USER_TABLES
+        " WHERE " SQL_IS_KEY_INDEX
+        " AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1]))" SQL_FROM_TABLES
         " JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attnum > 0"
         "  AND NOT a.attisdropped" WHERE_USER_TABLES);
     if (columns == NULL)

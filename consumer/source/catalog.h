@@ -4,17 +4,32 @@
 
 #include "source/connection.h"
 
+/* The relations `c`, with their roots `r` in the schemas `n`. */
+#define SQL_FROM_TABLES                                                                            \
+    " FROM pg_class AS c JOIN pg_class AS r ON r.oid = CASE WHEN c.relispartition"                 \
+    "  THEN pg_partition_root(c.oid) ELSE c.oid END"                                               \
+    " JOIN pg_namespace AS n ON n.oid = r.relnamespace"
+
+/* Whether the index `i` is the key of the table `c`, by the plugin's rule. */
+#define SQL_IS_KEY_INDEX                                                                           \
+    "i.indrelid = c.oid AND i.indisvalid AND i.indimmediate AND CASE c.relreplident"               \
+    " WHEN 'i' THEN i.indisreplident WHEN 'n' THEN false ELSE i.indisprimary END"
+
 /* A table that holds rows: an ordinary one, or a leaf, which is named here after its root. */
 typedef struct CatalogTable {
     uint32_t id;
     char *schema;
     char *name;
-    bool selected;
+    uint32_t root_id;
+    bool unlogged;
+    bool selected; /* never if it is unlogged */
+    int64_t estimated_rows;
 } CatalogTable;
 
 typedef struct Catalog {
     CatalogTable *tables; /* in the order of their ids */
     size_t count;
+    Lsn wal_end; /* just after the reading */
 } Catalog;
 
 bool catalog_read(Connection *connection, Catalog *catalog, Error *error) MUST_CHECK;

@@ -233,31 +233,37 @@ static void cancel_query(Connection *connection)
         sent = read_input(connection, deadline, false, &heard, &ignored);
 }
 
-static bool await_result(Connection *connection, Error *error)
+bool connection_await_input(Connection *connection, Error *error)
 {
     Millis silent_until = clock_now() + connection->config->timeout;
-    Millis next_report = clock_now() + SECONDS(1);
 
-    while (PQisBusy(connection->pg)) {
+    for (;;) {
         bool heard;
 
-        if (!read_input(connection, millis_min(silent_until, next_report),
+        if (!read_input(connection, millis_min(silent_until, clock_now() + SECONDS(1)),
                         !connection->ignores_stop, &heard, error))
             return false;
-        if (!heard && clock_now() >= silent_until && !connection_check_alive(connection, error))
-            return false;
-        if (heard || clock_now() >= silent_until)
+        if (heard)
+            return true;
+        if (clock_now() >= silent_until) {
+            if (!connection_check_alive(connection, error))
+                return false;
             silent_until = clock_now() + connection->config->timeout;
-        if (heard && !PQisBusy(connection->pg))
-            break;
+        }
         if ((!connection->ignores_stop && !check_not_stopped(error)) ||
-            (clock_now() >= next_report && connection->on_wait != NULL &&
+            (connection->on_wait != NULL &&
              !connection->on_wait(connection->on_wait_context, error))) {
             cancel_query(connection);
             return false;
         }
-        if (clock_now() >= next_report)
-            next_report = clock_now() + SECONDS(1);
+    }
+}
+
+static bool await_result(Connection *connection, Error *error)
+{
+    while (PQisBusy(connection->pg)) {
+        if (!connection_await_input(connection, error))
+            return false;
     }
     return true;
 }
@@ -285,6 +291,19 @@ static PGresult *collect_results(Connection *connection, Error *error)
     }
     PQclear(last);
     return NULL;
+}
+
+bool connection_finish_copy(Connection *connection, Error *error)
+{
+    PGresult *result;
+    bool ok;
+
+    if (PQstatus(connection->pg) != CONNECTION_OK)
+        return connection_fail(connection, NULL, error);
+    result = collect_results(connection, error);
+    ok = result != NULL;
+    PQclear(result);
+    return ok;
 }
 
 static PRINTF_LIKE(3, 0) PGresult *query_with(Connection *connection, Error *error,

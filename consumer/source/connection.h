@@ -44,6 +44,10 @@ PGresult *connection_query_row(Connection *connection, Error *error, const char 
 bool connection_execute(Connection *connection, Error *error, const char *format, ...)
     PRINTF_LIKE(3, 4) MUST_CHECK;
 
+/* For COPY TO: waits until more has been read, and takes its result after the last row. */
+bool connection_await_input(Connection *connection, Error *error) MUST_CHECK;
+bool connection_finish_copy(Connection *connection, Error *error) MUST_CHECK;
+
 /* Whether a connection that has been silent for long is only waiting for a slow query. */
 bool connection_check_alive(const Connection *connection, Error *error) MUST_CHECK;
 

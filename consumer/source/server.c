@@ -7,6 +7,17 @@
 /* The sizes of the header of a WAL page, and of a segment's first page. */
 enum { PAGE_HEADER = 24, SEGMENT_HEADER = 40 };
 
+bool server_read_wal_end(Connection *connection, Lsn *lsn, Error *error)
+{
+    PGresult *result = connection_query_row(connection, error, "SELECT " SQL_WAL_END);
+
+    if (result == NULL)
+        return false;
+    *lsn = result_lsn(result, 0, 0);
+    PQclear(result);
+    return true;
+}
+
 bool server_read_timeline(Connection *connection, uint32_t *timeline, bool *standby, Error *error)
 {
     /*
@@ -115,8 +126,8 @@ bool server_read_committed_end(Connection *connection, Lsn *lsn, Error *error)
     PGresult *result = connection_query_row(
         connection, error,
         "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()"
-        " ELSE pg_current_wal_insert_lsn() END, current_setting('wal_block_size'), setting"
-        " FROM pg_settings WHERE name = 'wal_segment_size'");
+        " ELSE pg_current_wal_insert_lsn() END, current_setting('wal_block_size'),"
+        " pg_size_bytes(current_setting('wal_segment_size'))");
     Lsn page_size;
     Lsn segment_size;
 

@@ -24,6 +24,8 @@ typedef struct Server {
 
 bool server_read(Connection *connection, Server *server, Error *error) MUST_CHECK;
 
+bool server_read_wal_end(Connection *connection, Lsn *lsn, Error *error) MUST_CHECK;
+
 /* Only the timeline, and whether this is a standby. */
 bool server_read_timeline(Connection *connection, uint32_t *timeline, bool *standby,
                           Error *error) MUST_CHECK;

@@ -28,7 +28,8 @@ class Pipeline:
         self.dsn = db.dsn
         self.brokers = brokers
         self.slot = slot or db.name
-        self.settings: dict[str, str | int] = {}
+        # Most tests assert exact streams, which a copy of existing rows would add to.
+        self.settings: dict[str, str | int] = {"snapshot.mode": "never"}
         self.kafka = Topics(brokers)
         self.daemons: list[Daemon] = []
         self._folder = folder

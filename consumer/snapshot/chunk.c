@@ -1,0 +1,144 @@
+#include "snapshot/chunk.h"
+
+#include <stdlib.h>
+
+void chunk_free(Chunk *chunk)
+{
+    if (chunk == NULL)
+        return;
+    relation_free(chunk->relation);
+    free(chunk->name);
+    view_free(&chunk->view);
+    buffer_free(&chunk->values);
+    buffer_free(&chunk->cursor);
+    free(chunk);
+}
+
+/* COPY TO writes only these escapes, and a backslash before anything else stands for that. */
+static size_t unescape(char *text, size_t length)
+{
+    static const char letters[] = "bfnrtv";
+    static const char characters[] = "\b\f\n\r\t\v";
+    char *out = memchr(text, '\\', length);
+    const char *end = text + length;
+
+    if (out == NULL)
+        return length;
+    for (const char *in = out; in < end; in++) {
+        const char *letter = NULL;
+
+        if (*in == '\\' && in + 1 < end)
+            letter = memchr(letters, *++in, sizeof(letters) - 1);
+        *out++ = *(letter != NULL ? &characters[letter - letters] : in);
+    }
+    return (size_t)(out - text);
+}
+
+/* Sets `text` to the field as it is unescaped. */
+static bool add_value(Chunk *chunk, const ValueType *type, char *field, Bytes *text)
+{
+    size_t start = chunk->values.size;
+    uint32_t size = 0;
+
+    buffer_add(&chunk->values, &size, sizeof(size));
+    if (text->size == 2 && field[0] == '\\' && field[1] == 'N') {
+        mark_to_value(VALUE_NULL, &chunk->values);
+    } else {
+        text->size = unescape(field, text->size);
+        if (!text_to_value(type, *text, &chunk->values))
+            return false;
+    }
+    size = (uint32_t)(chunk->values.size - start - sizeof(size));
+    memcpy(chunk->values.data + start, &size, sizeof(size));
+    return true;
+}
+
+/* An index has at most this many columns, unless the server was built with more. */
+enum { MAX_KEY_COLUMNS = 256 };
+
+bool chunk_add_row(Chunk *chunk, char *line, size_t length, Error *error)
+{
+    const Table *table = chunk->relation->table;
+    char *end = line + length - 1; /* the line break */
+    Bytes key[MAX_KEY_COLUMNS];
+
+    if (length == 0 || table->key_count > MAX_KEY_COLUMNS)
+        return fail(error, ERROR_FAILED, "cannot make sense of a row of %s", chunk->name);
+    for (size_t i = 0; i < table->column_count; i++) {
+        char *stop = i + 1 < table->column_count ? memchr(line, '\t', (size_t)(end - line)) : end;
+        Bytes text = {(uint8_t *)line, stop != NULL ? (size_t)(stop - line) : 0};
+
+        if (stop == NULL || !add_value(chunk, &chunk->relation->types[i], line, &text))
+            return fail(error, ERROR_FAILED, "cannot make sense of column \"%s\" in a row of %s",
+                        table->columns[i].name, chunk->name);
+        for (size_t k = 0; k < table->key_count; k++) {
+            if (table->key[k] == i)
+                key[k] = text;
+        }
+        line = stop + 1;
+    }
+    chunk->cursor.size = 0;
+    for (size_t k = 0; k < table->key_count; k++) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): each key column is a column */
+        buffer_add(&chunk->cursor, key[k].data, key[k].size);
+        buffer_add_char(&chunk->cursor, '\0');
+    }
+    chunk->rows++;
+    return true;
+}
+
+/* As the plugin does it: the largest values go first, and a key's never. */
+static bool omit_largest(const Table *table, Bytes *values, size_t size, size_t limit, Bytes mark)
+{
+    bool omitted = false;
+
+    while (size > limit) {
+        Bytes *largest = &mark;
+
+        for (uint32_t i = 0; i < table->column_count; i++) {
+            if (values[i].size > largest->size && !table_is_key_column(table, i))
+                largest = &values[i];
+        }
+        if (largest == &mark)
+            break;
+        size -= largest->size - mark.size;
+        *largest = mark;
+        omitted = true;
+    }
+    return omitted;
+}
+
+bool chunk_emit_rows(Chunk *chunk, const Event *model, size_t max_row_size, EventReceiver receive,
+                     void *context, Error *error)
+{
+    const Table *table = chunk->relation->table;
+    const uint8_t *next = chunk->values.data;
+    RowBuilder builder = {0};
+    Buffer mark = {0};
+    bool ok = true;
+
+    mark_to_value(VALUE_OMITTED, &mark);
+    row_builder_start(&builder, table);
+    for (; ok && chunk->rows > 0; chunk->rows--) {
+        Event event = *model;
+        size_t row_size = 0;
+
+        for (size_t i = 0; i < table->column_count; i++) {
+            uint32_t size;
+
+            memcpy(&size, next, sizeof(size));
+            builder.after[i] = (Bytes){next + sizeof(size), size};
+            next += sizeof(size) + size;
+            row_size += size;
+        }
+        event.op = OP_READ;
+        event.oversize =
+            omit_largest(table, builder.after, row_size, max_row_size, buffer_bytes(&mark));
+        row_builder_finish(&builder, false, true, &event);
+        ok = receive(context, &event, error);
+    }
+    chunk->values.size = 0;
+    row_builder_free(&builder);
+    buffer_free(&mark);
+    return ok;
+}

@@ -1,0 +1,244 @@
+#include "source/relation.h"
+
+#include <stdlib.h>
+
+#include "base/utf8.h"
+#include "pattern.h"
+#include "source/catalog.h"
+
+/* The type under any number of domains. */
+#define BASE_TYPE(type)                                                                            \
+    "(WITH RECURSIVE d AS (SELECT oid, typbasetype FROM pg_type WHERE oid = " type                 \
+    " UNION ALL SELECT t.oid, t.typbasetype FROM pg_type AS t JOIN d ON t.oid = d.typbasetype)"    \
+    " SELECT oid FROM d WHERE typbasetype = 0)"
+
+/* By its schema: with our search_path, an extension's type would get another type's order. */
+#define OPERATOR_OF(strategy)                                                                      \
+    "(SELECT format('OPERATOR(%%s.%%s)', p.oprnamespace::regnamespace, p.oprname)"                 \
+    " FROM pg_amop AS m JOIN pg_operator AS p ON p.oid = m.amopopr"                                \
+    " WHERE m.amopfamily = o.opcfamily AND m.amoplefttype = o.opcintype"                           \
+    " AND m.amoprighttype = o.opcintype AND m.amopmethod = 403 AND m.amopstrategy = " strategy ")"
+
+static char *name_at(const PGresult *result, int row, int column)
+{
+    return utf8_name(PQgetvalue(result, row, column));
+}
+
+static void add_to_shape(Relation *relation, const PGresult *result, int row, int column)
+{
+    Bytes text = bytes_of(PQgetvalue(result, row, column));
+
+    text.size++;
+    relation->shape = bytes_hash(relation->shape, text) | 1;
+}
+
+static bool read_names(Connection *connection, Relation *relation, Error *error)
+{
+    Table *table = relation->table;
+    PGresult *result = connection_query_row(
+        connection, error,
+        "SELECT n.nspname, r.relname, c.relfilenode, r.oid, strpos('difn', c.relreplident),"
+        " (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace AND c.oid <> r.oid),"
+        " CASE WHEN c.oid <> r.oid THEN c.relname END" SQL_FROM_TABLES " WHERE c.oid = %u",
+        table->id);
+
+    if (result == NULL)
+        return false;
+    table->schema = name_at(result, 0, 0);
+    table->name = name_at(result, 0, 1);
+    for (int column = 0; column <= 2; column++)
+        add_to_shape(relation, result, 0, column);
+    relation->root_id = (uint32_t)result_number(result, 0, 3);
+    table->identity = (ReplicaIdentity)result_number(result, 0, 4);
+    table->leaf_schema = name_at(result, 0, 5);
+    table->leaf_name = name_at(result, 0, 6);
+    PQclear(result);
+    return true;
+}
+
+static void add_column(const Connection *connection, Relation *relation, const PGresult *result,
+                       int row)
+{
+    Table *table = relation->table;
+    char *name = name_at(result, row, 0);
+    const char *names[] = {table->schema, table->name, name};
+    const char *encoding = PQparameterStatus(connection->pg, "server_encoding");
+    size_t index = table->column_count;
+    Buffer identifier = {0};
+
+    if (pattern_list_matches(connection->config->exclude_columns, names, 3)) {
+        free(name);
+        return;
+    }
+    table->columns[index] = (Column){.name = name,
+                                     .name_length = strlen(name),
+                                     .type = name_at(result, row, 1),
+                                     .not_null = result_bool(result, row, 2),
+                                     .generated = result_bool(result, row, 3)};
+    relation->types[index] =
+        (ValueType){.kind = value_kind_of_type((uint32_t)result_number(result, row, 4)),
+                    .is_array = !PQgetisnull(result, row, 5),
+                    .delimiter = PQgetvalue(result, row, 5)[0],
+                    .may_be_invalid = encoding != NULL && strcmp(encoding, "SQL_ASCII") == 0};
+    sql_add_identifier(&identifier, PQgetvalue(result, row, 0));
+    relation->identifiers[index] = buffer_take_text(&identifier);
+    table->column_count++;
+}
+
+/* The root's columns, so that all of a partitioned table's rows look alike. */
+static bool read_columns(Connection *connection, Relation *relation, Error *error)
+{
+    PGresult *result = connection_query(
+        connection, error,
+        "SELECT a.attname, format_type(a.atttypid, a.atttypmod), a.attnotnull,"
+        " a.attgenerated = 's', CASE WHEN e.oid IS NULL THEN b.oid ELSE " BASE_TYPE(
+            "e.oid") " END,"
+                     " e.typdelim FROM pg_attribute AS a"
+                     " JOIN pg_type AS b ON b.oid = " BASE_TYPE(
+                         "a.atttypid") " LEFT JOIN pg_type AS e ON e.oid = b.typelem AND "
+                                       "b.typoutput = 'array_out'::regproc"
+                                       " WHERE a.attrelid = %u AND a.attnum > 0 AND NOT "
+                                       "a.attisdropped AND a.attgenerated <> 'v'"
+                                       " ORDER BY a.attnum",
+        relation->root_id);
+    size_t count = result != NULL ? (size_t)PQntuples(result) : 0;
+
+    if (result == NULL)
+        return false;
+    relation->table->columns = xcalloc(count, sizeof(Column));
+    relation->types = xcalloc(count, sizeof(ValueType));
+    relation->identifiers = xcalloc(count, sizeof(char *));
+    for (int row = 0; row < PQntuples(result); row++)
+        add_column(connection, relation, result, row);
+    PQclear(result);
+    return true;
+}
+
+/* Returns the column count if there is no such column. */
+static uint32_t find_column(const Table *table, const char *raw_name)
+{
+    char *name = utf8_name(raw_name);
+    uint32_t index = 0;
+
+    while (index < table->column_count && strcmp(table->columns[index].name, name) != 0)
+        index++;
+    free(name);
+    return index;
+}
+
+static bool add_key_column(Relation *relation, const PGresult *result, int row, Error *error)
+{
+    Table *table = relation->table;
+    uint32_t column = find_column(table, PQgetvalue(result, row, 0));
+    int descending = result_bool(result, row, 4);
+
+    if (column == table->column_count)
+        return fail(error, ERROR_USAGE,
+                    "source.exclude_columns matches \"%s\", a key column of \"%s\".\"%s\"; narrow "
+                    "the pattern, or exclude the table",
+                    PQgetvalue(result, row, 0), table->schema, table->name);
+    for (int i = 1; i <= 5; i++)
+        add_to_shape(relation, result, row, i);
+    table->key[row] = column;
+    relation->key[row] = (KeyColumn){
+        .expression = xprintf("%s::%s%s", relation->identifiers[column], PQgetvalue(result, row, 2),
+                              PQgetvalue(result, row, 3)),
+        .type = xstrdup(PQgetvalue(result, row, 2)),
+        .precedes = xstrdup(PQgetvalue(result, row, 5 + descending)),
+        .follows = xstrdup(PQgetvalue(result, row, 6 - descending)),
+        .equals = xstrdup(PQgetisnull(result, row, 7) ? "=" : PQgetvalue(result, row, 7))};
+    table->key_count++;
+    return true;
+}
+
+static bool read_key(Connection *connection, Relation *relation, Error *error)
+{
+    PGresult *result = connection_query(
+        connection, error,
+        "SELECT a.attname, a.attnum, format_type(" BASE_TYPE(
+            "a.atttypid") ", -1),"
+                          " ' COLLATE ' || (SELECT format('%%s.%%I', collnamespace::regnamespace, "
+                          "collname)"
+                          "                 FROM pg_collation WHERE oid = i.indcollation[k]),"
+                          " i.indoption[k] & 1 = 1, " OPERATOR_OF("1") ", " OPERATOR_OF(
+                              "5") ", " OPERATOR_OF("3") " FROM pg_class AS c JOIN pg_index AS i "
+                                                         "ON " SQL_IS_KEY_INDEX
+                                                         " CROSS JOIN generate_series(0, "
+                                                         "i.indnkeyatts - 1) AS k"
+                                                         " JOIN pg_attribute AS a ON a.attrelid = "
+                                                         "c.oid AND a.attnum = i.indkey[k]"
+                                                         " JOIN pg_opclass AS o ON o.oid = "
+                                                         "i.indclass[k] WHERE c.oid = %u ORDER BY "
+                                                         "k",
+        relation->table->id);
+    bool ok = result != NULL;
+
+    if (ok) {
+        relation->table->key = xcalloc((size_t)PQntuples(result), sizeof(uint32_t));
+        relation->key = xcalloc((size_t)PQntuples(result), sizeof(KeyColumn));
+    }
+    for (int row = 0; ok && row < PQntuples(result); row++)
+        ok = add_key_column(relation, result, row, error);
+    PQclear(result);
+    return ok;
+}
+
+/* A column that a table is partitioned by, in an expression too, depends internally on it. */
+static bool read_key_scope(Connection *connection, Table *table, Error *error)
+{
+    PGresult *result;
+
+    if (!table_is_leaf(table) || table->key_count == 0)
+        return true;
+    result = connection_query(
+        connection, error,
+        "SELECT a.attname FROM pg_partition_ancestors(%u) AS p JOIN pg_depend AS d"
+        " ON d.classid = 'pg_class'::regclass AND d.objid = p.relid AND d.deptype = 'i'"
+        " AND d.refclassid = d.classid AND d.refobjid = d.objid"
+        " LEFT JOIN pg_attribute AS a ON a.attrelid = d.objid AND a.attnum = d.objsubid",
+        table->id);
+    if (result == NULL)
+        return false;
+    for (int row = 0; row < PQntuples(result); row++)
+        table->key_needs_leaf |=
+            !table_is_key_column(table, find_column(table, PQgetvalue(result, row, 0)));
+    PQclear(result);
+    return true;
+}
+
+Relation *relation_read(Connection *connection, uint32_t id, Error *error)
+{
+    Relation *relation = xcalloc(1, sizeof(*relation));
+
+    relation->table = xcalloc(1, sizeof(Table));
+    relation->table->id = id;
+    relation->shape = HASH_START;
+    if (!read_names(connection, relation, error) || !read_columns(connection, relation, error) ||
+        !read_key(connection, relation, error) ||
+        !read_key_scope(connection, relation->table, error)) {
+        relation_free(relation);
+        return NULL;
+    }
+    table_compute_hash(relation->table);
+    return relation;
+}
+
+void relation_free(Relation *relation)
+{
+    if (relation == NULL)
+        return;
+    for (size_t i = 0; i < relation->table->column_count; i++)
+        free(relation->identifiers[i]);
+    for (size_t i = 0; i < relation->table->key_count; i++) {
+        free(relation->key[i].expression);
+        free(relation->key[i].type);
+        free(relation->key[i].equals);
+        free(relation->key[i].precedes);
+        free(relation->key[i].follows);
+    }
+    free(relation->key);
+    free(relation->identifiers);
+    free(relation->types);
+    table_free(relation->table);
+    free(relation);
+}
