@@ -305,7 +305,7 @@ static bool scan_array(ArrayText *array)
 
 static void add_array(ArrayText *array, Buffer *out)
 {
-    uint8_t dimensions[MAX_DIMENSIONS * 3 * WIRE_MAX_HEADER];
+    uint8_t dimensions[(size_t)MAX_DIMENSIONS * 3 * WIRE_MAX_HEADER];
     uint8_t *end = dimensions;
     size_t size;
 

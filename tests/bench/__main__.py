@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import Installation, Kafka, Postgres
 from harness.paths import KAFKA_LIBS, scratch_folder
 
-from . import end_to_end, idle, notifications, plugins
+from . import end_to_end, idle, notifications, plugins, snapshot
 from .backlog import backlog
 from .report import print_table, progress
 from .workloads import WORKLOADS
@@ -25,7 +25,9 @@ SETTINGS = {
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     parser.add_argument(
-        "--only", choices=["plugin", "daemon", "idle", "notifications"], help="run one part"
+        "--only",
+        choices=["plugin", "daemon", "snapshot", "idle", "notifications"],
+        help="run one part",
     )
     parser.add_argument("--workload", choices=[w.name for w in WORKLOADS], help="run one workload")
     parser.add_argument("--scale", type=float, default=1, help="factor on the transaction count")
@@ -65,6 +67,12 @@ def run_all(server: Postgres, folder: Path, arguments: argparse.Namespace) -> No
     print_table(f"PostgreSQL to Kafka, start-up included, {summary}", daemon_rows)
 
 
+def run_snapshot(server: Postgres, folder: Path, arguments: argparse.Namespace) -> None:
+    with Kafka(folder / "kafka-snapshot", full_jit=True) as kafka:
+        rows = snapshot.measure(server, kafka.brokers, folder, arguments.scale, arguments.runs)
+    print_table("Copying a table, start-up included", rows)
+
+
 def run_idle(server: Postgres, folder: Path) -> None:
     with Kafka(folder / "kafka-idle") as kafka:
         rows = idle.measure(server, kafka.brokers, folder)
@@ -80,6 +88,8 @@ def main() -> None:
         with Postgres.create(installation, folder / "postgres", SETTINGS) as server:
             if arguments.only in (None, "plugin", "daemon"):
                 run_all(server, folder, arguments)
+            if arguments.only in (None, "snapshot"):
+                run_snapshot(server, folder, arguments)
             if arguments.only in (None, "idle"):
                 run_idle(server, folder)
         if arguments.only in (None, "notifications"):
