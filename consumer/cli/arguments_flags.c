@@ -20,7 +20,8 @@ const Flag flags[] = {
      AT(options.truncate), .commands = "snapshot"},
     {"--yes", NULL, FLAG_SWITCH, "do not ask first", AT(options.yes), .short_name = "-y",
      .commands = "position set, drop"},
-    {"--json", NULL, FLAG_SWITCH, "print JSON", AT(options.json), .commands = "position show"},
+    {"--json", NULL, FLAG_SWITCH, "print JSON", AT(options.json),
+     .commands = "position show, doctor"},
     {"--timeout", "DURATION", FLAG_DURATION, "give up after this long, such as 30 or 5min",
      AT(options.timeout), .commands = "wait, init"},
 

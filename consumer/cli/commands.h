@@ -14,7 +14,7 @@ typedef struct Options {
     const char *topic;   /* tail; NULL if not given */
     bool truncate;       /* snapshot */
     bool yes;            /* position set, drop */
-    bool json;           /* position show */
+    bool json;           /* position show, doctor */
     Lsn lsn;             /* wait, position set; 0 if not given */
     Millis timeout;      /* wait, init; 0 if not given */
 
@@ -31,6 +31,7 @@ bool command_snapshot(const Config *config, const Options *options, Error *error
 bool command_position_show(const Config *config, const Options *options, Error *error);
 bool command_position_set(const Config *config, const Options *options, Error *error);
 bool command_drop(const Config *config, const Options *options, Error *error);
+bool command_doctor(const Config *config, const Options *options, Error *error);
 bool command_config(const Config *config, const Options *options, Error *error);
 
 #endif
