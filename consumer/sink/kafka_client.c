@@ -28,6 +28,11 @@ static const Setting producer_settings[] = {
     {"compression.codec", "lz4"},
     {"enable.idempotence", "true"},
     {"retry.backoff.ms", "10"},
+    /*
+     * No record waits this long, since a commit flushes. librdkafka spins while a batch that has
+     * lingered its time is kept behind one in flight, which took a third of the daemon's CPU.
+     */
+    {"linger.ms", "400"},
     /* The sink keeps to each topic's own limit, and bounds the queue by its real memory. */
     {"message.max.bytes", "100000000"},
     {"queue.buffering.max.messages", "10000000"},

@@ -14,10 +14,12 @@
 
 enum {
     MAX_UNDELIVERED = 12 * 1024 * 1024,
+    ONE_BATCH = 2 * 1024 * 1024,   /* as undelivered bytes count it */
     MAX_RECORD = 64 * 1024 * 1024, /* brokers refuse requests over 100 MB, whatever a topic says */
     BATCH_FRAMING = 128,           /* a batch's header and one record's, generously */
     RECORD_FRAMING = 32,
     POLL_SLICE = 100,
+    LINGER_SLICE = 10,
     INIT_TIMEOUT = 30000,
     ABORT_TIMEOUT = 3000
 };
@@ -249,8 +251,8 @@ static bool drain_to(KafkaSink *sink, size_t limit, Error *error)
     while (client->undelivered > limit && client->delivery_error == RD_KAFKA_RESP_ERR_NO_ERROR) {
         if (limit == 0)
             (void)rd_kafka_flush(client->handle, POLL_SLICE); /* fails only by timing out */
-        else
-            (void)rd_kafka_poll(client->handle, POLL_SLICE);
+        else if (rd_kafka_poll(client->handle, LINGER_SLICE) == 0)
+            (void)rd_kafka_flush(client->handle, 1); /* many partitions, and no batch is full */
     }
     if (client->delivery_error == RD_KAFKA_RESP_ERR_NO_ERROR)
         return true;
@@ -354,6 +356,9 @@ static bool commit(Sink *base, Error *error)
 {
     KafkaSink *sink = (KafkaSink *)base;
 
+    /* Full batches leave by themselves, and librdkafka would spin if they were flushed. */
+    if (!drain_to(sink, ONE_BATCH, error))
+        return false;
     sink->in_transaction = false;
     return check_call(sink,
                       rd_kafka_commit_transaction(sink->producer->handle, (int)base->max_open * 2),

@@ -231,6 +231,22 @@ def test_a_stalled_output_times_nobody_out_and_holds_no_shutdown(both, db, run_i
     restart_in_time(db.server)
 
 
+@pytest.mark.slow
+def test_what_a_stalled_sink_has_taken_is_kept(db, new_pipeline, own_kafka, kafka_line):
+    """Otherwise a sink that always stalls would never get through a big transaction."""
+    pipeline = new_pipeline(db, own_kafka)
+    (daemon,) = serve(pipeline)
+    db.sql(add_items())
+    pipeline.wait()
+    kafka_line.stall()
+    db.sql(add_items(40_000, 1000))
+    daemon.wait_for_log("the sink has taken nothing")
+    kafka_line.resume()
+    assert_each_once(pipeline)
+    sent = sum(1 for _ in pipeline.kafka.scan(pipeline.topic("item"), committed=False))
+    assert sent == db.value("SELECT count(*) FROM item")
+
+
 def reported_megabytes(daemon):
     return max(map(float, re.findall(r"holds (?:at least )?([\d.]+) MB", daemon.log)), default=0)
 

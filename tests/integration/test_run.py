@@ -218,15 +218,3 @@ def test_wait_returns_while_the_pipeline_stays_busy(pipeline, db, scratch):
         pipeline.wait()
     assert load.running
     load.kill()
-
-
-@pytest.mark.slow
-def test_a_sink_that_always_stalls_still_gets_through_a_big_transaction(pipeline, db):
-    db.sql("CREATE TABLE item (id int PRIMARY KEY, body text)")
-    # Batches that never fill keep the producer's memory taken for longer than the reader waits.
-    pipeline.settings |= {"sink.partitions": 32, "kafka.linger.ms": 11000}
-    daemon = pipeline.start()
-    db.sql("INSERT INTO item SELECT g, repeat('x', 1000) FROM generate_series(1, 40000) g")
-    pipeline.wait(timeout=180)
-    assert "the sink has taken nothing" in daemon.log
-    pipeline.assert_mirrors("item")
