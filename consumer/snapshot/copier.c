@@ -74,6 +74,7 @@ static bool check_old_transactions(Copier *copier, Error *error)
     bool ok = copier->old_xids == NULL ||
               open_transactions_describe(copier->connection, copier->old_xids, &blocker, error);
 
+    print_to(copier->old_blocker, sizeof(copier->old_blocker), "%s", buffer_text(&blocker));
     if (ok && blocker.size == 0) {
         free(copier->old_xids);
         copier->old_xids = NULL;
@@ -100,6 +101,24 @@ bool copier_make_round(Copier *copier, Error *error)
                             fail(error, ERROR_FAILED, "cannot make sense of a snapshot"));
     PQclear(result);
     return ok && check_old_transactions(copier, error);
+}
+
+CopierReport copier_report(const Copier *copier)
+{
+    return (CopierReport){copier->jobs.count > 0, copier->rows_copied, copier->old_blocker};
+}
+
+const TableState *copier_next_copy(Copier *copier, uint32_t id)
+{
+    const Job *job;
+
+    while ((job = id_map_next(&copier->jobs, id)) != NULL) {
+        const TableState *table = id_map_find(&copier->state->tables, id = job->id);
+
+        if (table != NULL && table->copy.pending)
+            return table;
+    }
+    return NULL;
 }
 
 static bool has_room(const Copier *copier)

@@ -32,6 +32,17 @@ void copier_close(Copier *copier);
 /* Call after anything else has added or cancelled copies in the state. */
 void copier_follow_plan(Copier *copier);
 
+typedef struct CopierReport {
+    bool busy;               /* with copies, or with rows to read again */
+    uint64_t rows;           /* of copies, published by this copier */
+    const char *waiting_for; /* a transaction from before the start, or empty */
+} CopierReport;
+
+CopierReport copier_report(const Copier *copier);
+
+/* The table with the lowest id above `id` whose copy is not finished, or NULL. */
+const TableState *copier_next_copy(Copier *copier, uint32_t id);
+
 /* When copier_step() next has something to do, unless the position moves; or NEVER. */
 Millis copier_deadline(const Copier *copier);
 

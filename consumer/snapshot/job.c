@@ -95,8 +95,10 @@ bool job_publish_rows(Copier *copier, Chunk *chunk, Error *error)
     const Table *table = chunk->relation->table;
     Event model = next_event(copier, OP_READ, table, chunk->read_at);
 
-    if (chunk->reread_bytes == 0)
+    if (chunk->reread_bytes == 0) {
         state_change_table(copier->state, table->id)->copy.rows += chunk->rows;
+        copier->rows_copied += chunk->rows;
+    }
     return chunk_emit_rows(chunk, &model, (size_t)copier->config->source.max_row_size,
                            copier->output.publish, copier->output.context, error);
 }

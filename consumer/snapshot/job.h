@@ -41,8 +41,11 @@ struct Copier {
     Millis next_read;
 
     Recent recent;
-    char *old_xids; /* open when the stream started; NULL once they have all ended */
+    char *old_xids;        /* open when the stream started; NULL once they have all ended */
+    char old_blocker[512]; /* the oldest of them, in words; or empty */
     Millis next_complaint;
+
+    uint64_t rows_copied;
 };
 
 /* job.c */
