@@ -1,5 +1,25 @@
 \echo Use "CREATE EXTENSION walferry" to load this file. \quit
 
+-- The server adopts a schema that exists already. A role that can create functions in it could
+-- overload walferry.notify, and so run its own code with the rights of whoever calls that.
+SET LOCAL search_path = pg_catalog, pg_temp;
+DO $$
+BEGIN
+    IF EXISTS (
+        SELECT FROM pg_namespace n
+        WHERE n.nspname = 'walferry' AND EXISTS (
+            SELECT n.nspowner
+            UNION SELECT grantee FROM aclexplode(n.nspacl) WHERE privilege_type = 'CREATE'
+            EXCEPT SELECT oid FROM pg_roles WHERE rolsuper))
+    THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'a role that is not a superuser can create objects in schema "walferry"',
+            HINT = 'Drop or rename the schema. Or check its contents, give it to a superuser '
+                   'and revoke CREATE on it, also in the default privileges for schemas.';
+    END IF;
+END
+$$;
+
 -- The library has the planner call this in place of pg_notify. Like pg_notify, it takes NULLs.
 CREATE FUNCTION walferry.capture_pg_notify(channel pg_catalog.text, payload pg_catalog.text)
 RETURNS pg_catalog.void

@@ -243,6 +243,18 @@ def test_a_namesake_of_the_wrapper_is_not_called(bare: Database) -> None:
         assert len(native.until_end()) == 1
 
 
+def test_the_extension_refuses_a_schema_that_a_plain_role_controls(bare: Database) -> None:
+    bare.sql("CREATE SCHEMA walferry AUTHORIZATION plain")
+    for remedy in (
+        "ALTER SCHEMA walferry OWNER TO postgres; GRANT CREATE ON SCHEMA walferry TO PUBLIC",
+        "REVOKE CREATE ON SCHEMA walferry FROM PUBLIC",
+    ):
+        with pytest.raises(errors.InsufficientPrivilege, match='in schema "walferry"'):
+            bare.sql("CREATE EXTENSION walferry")
+        bare.sql(remedy)
+    bare.sql("CREATE EXTENSION walferry")
+
+
 SAYS = "pg_notify('jobs', 'x')::text"
 ESCAPES = {
     "check": f"CREATE TABLE t (a int CHECK ({SAYS} = '')); INSERT INTO t VALUES (1)",
