@@ -107,6 +107,8 @@ delivery_drain(DeliveryFilter is_wanted)
 
 	/* An idle client expects no error, and would not know that it had lost a notification. */
 	ExitOnAnyError = true;
+	/* So a cancel must not become one. The server discards it once the session is idle. */
+	HOLD_CANCEL_INTERRUPTS();
 	while (ring_read(end, &entry, &loss))
 	{
 		if (entry.database == MyDatabaseId)
@@ -119,6 +121,7 @@ delivery_drain(DeliveryFilter is_wanted)
 	/* The server does not flush after every transaction that gets here. It notices a failure. */
 	InvalidateCatalogSnapshot();
 	(void) pq_flush();
+	RESUME_CANCEL_INTERRUPTS();
 	ExitOnAnyError = exit_on_any_error;
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);

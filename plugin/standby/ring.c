@@ -6,8 +6,7 @@
  * that a listener has yet to read without first marking that listener as lost.
  *
  * The lock is held exclusively for every change, except that a listener advances its own position
- * under a shared one. Nobody waits or talks to a client while holding it, and replay never takes
- *it.
+ * under a shared one. Nobody waits or talks to a client while holding it. Replay never takes it.
  */
 #include "postgres.h"
 
@@ -205,6 +204,8 @@ make_room(void)
 						 PG_WAIT_EXTENSION);
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
+		/* Lowering the timeout is how an administrator ends this wait. */
+		standby_reload_if_asked();
 		LWLockAcquire(ring->lock, LW_EXCLUSIVE);
 	}
 

@@ -26,6 +26,7 @@
 #include "standby/delivery.h"
 #include "standby/ring.h"
 #include "standby/session.h"
+#include "standby/worker.h"
 
 typedef enum ActionKind
 {
@@ -192,6 +193,12 @@ listen_during_recovery(const char *channel)
 	if (MyBackendType != B_BACKEND)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("cannot execute LISTEN within a background process")));
+
+	/* The session would wait for ever, and not know why. */
+	if (!worker_is_registered)
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+						errmsg("cannot execute LISTEN without walferry's background worker"),
+						errhint("Raise max_worker_processes on this standby, and restart it.")));
 
 	Async_Listen(channel);
 	add_action(ACTION_LISTEN, channel);

@@ -2,8 +2,7 @@
  * standby.h
  *		LISTEN on a hot standby.
  *
- *	replayed WAL -> worker.c -> uncommitted.c (until the commit) -> ring.c -> session.c ->
- *delivery.c
+ * replayed WAL -> worker.c -> uncommitted.c -> ring.c -> session.c -> delivery.c
  */
 #ifndef WALFERRY_STANDBY_H
 #define WALFERRY_STANDBY_H
@@ -14,5 +13,8 @@ extern int standby_listener_timeout_ms;
 
 /* Call from _PG_init. Does nothing unless the library is in shared_preload_libraries. */
 extern void standby_init(void);
+
+/* For the worker, wherever it waits. */
+extern void standby_reload_if_asked(void);
 
 #endif

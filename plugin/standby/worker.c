@@ -14,16 +14,17 @@
 #include "access/xlog_internal.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
+#include "postmaster/bgworker_internals.h"
 #include "postmaster/interrupt.h"
 #include "storage/condition_variable.h"
 #include "storage/latch.h"
 #include "storage/standbydefs.h"
 #include "tcop/tcopprot.h"
-#include "utils/guc.h"
 #include "utils/wait_event.h"
 
 #include "compat.h"
 #include "standby/ring.h"
+#include "standby/standby.h"
 #include "standby/uncommitted.h"
 #include "standby/wal.h"
 #include "standby/worker.h"
@@ -38,6 +39,8 @@
 /* While nobody listens, or replay wakes us. Nothing wakes us at a promotion. */
 #define LONG_POLL_MS 100
 
+bool worker_is_registered;
+
 void
 worker_register(void)
 {
@@ -48,8 +51,11 @@ worker_register(void)
 							   .bgw_restart_time = RESTART_SECONDS,
 							   .bgw_library_name = "walferry",
 							   .bgw_function_name = "walferry_standby_main"};
+	const void *newest = BackgroundWorkerList.head.next;
 
+	/* With no room for it, the server logs that and tells its caller nothing. */
 	RegisterBackgroundWorker(&worker);
+	worker_is_registered = BackgroundWorkerList.head.next != newest;
 }
 
 static void
@@ -113,12 +119,7 @@ wait_for_replay(XLogRecPtr seen, bool was_busy)
 						 PG_WAIT_EXTENSION);
 	ConditionVariableCancelSleep();
 	ResetLatch(MyLatch);
-
-	if (ConfigReloadPending)
-	{
-		ConfigReloadPending = false;
-		ProcessConfigFile(PGC_SIGHUP);
-	}
+	standby_reload_if_asked();
 }
 
 /* Returns at the end of recovery: what is written from then on is delivered by the server itself.

@@ -332,6 +332,47 @@ def test_a_blocked_listener_holds_up_neither_replay_nor_shutdown(own_pair: Pair)
     assert "database system is shut down" in own_pair.standby.server.log_path.read_text()
 
 
+def test_a_cancel_during_delivery_is_ignored(
+    pair: Pair, new_postgres: Callable[..., Postgres]
+) -> None:
+    roomy = {**STANDBY, "walferry.standby_buffer_size": "32MB"}
+    server = new_postgres(roomy, standby_of=pair.primary.server)
+    own = Pair(pair.primary, Database(server, pair.primary.name))
+    with Listener(own.standby) as busy, Listener(own.standby) as idle:
+        busy.connection.execute("BEGIN")
+        sent = own.flood(3000, 7000)  # more than the sockets hold
+        own.notify(END)
+        assert heard(idle) == sent
+
+        # The backlog comes before the end of this command, where the server still heeds a cancel.
+        client = busy.connection.pgconn
+        client.send_query(b"COMMIT")
+        wait_for_blocked_write(own)
+        own.standby.sql("SELECT pg_cancel_backend(%s)", [client.backend_pid])
+        assert heard(busy) == sent
+
+
+def test_a_reload_ends_the_wait_for_a_slow_listener(own_pair: Pair) -> None:
+    standby = own_pair.standby
+    standby.server.configure({"walferry.standby_listener_timeout": "1h"})
+    with Listener(standby) as busy, Listener(standby) as good:
+        busy.connection.execute("BEGIN")
+        sent = own_pair.flood(400, 200)  # fills the ring once
+        own_pair.notify(END)
+        first = [n.payload for n in good.connection.notifies(timeout=TIMEOUT, stop_after=1)]
+        standby.server.configure({"walferry.standby_listener_timeout": "1s"})
+        assert first + heard(good) == sent
+
+
+def test_listen_is_refused_without_room_for_the_worker(
+    new_postgres: Callable[..., Postgres],
+) -> None:
+    primary = new_postgres({**PRIMARY, "max_worker_processes": "0"})
+    standby = new_postgres(STANDBY, standby_of=primary)
+    with pytest.raises(psycopg.errors.ConfigurationLimitExceeded, match="max_worker_processes"):
+        standby.admin.sql("LISTEN jobs")
+
+
 def test_forged_messages_are_ignored(pair: Pair) -> None:
     forged = [
         b"",
