@@ -146,7 +146,7 @@ def test_routes_pick_the_topic_and_count_as_the_pipelines_own(
         (b"out.b", b"at once", False),
     ]
     assert sorted(line["op"] for line in pipeline.tail()) == ["message", "message", "notify"]
-    assert pipeline.topics() == [f"{pipeline.prefix}-state"]
+    assert pipeline.topics() == [f"{pipeline.prefix}-{own}" for own in ("requests", "state")]
 
     daemon.stop()
     pipeline.kafka.delete(f"{pipeline.prefix}-state")
