@@ -24,6 +24,8 @@ const Flag flags[] = {
      .commands = "position show, doctor"},
     {"--timeout", "DURATION", FLAG_DURATION, "give up after this long, such as 30 or 5min",
      AT(options.timeout), .commands = "wait, init"},
+    {"--progress-trace", "FILE", FLAG_TEXT, "append each change of progress as a JSON line",
+     AT(options.progress_trace), .commands = "run, init"},
 
     {"--config", "FILE", FLAG_TEXT, "read settings from this INI file", AT(sources.file),
      .short_name = "-c"},

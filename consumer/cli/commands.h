@@ -18,6 +18,8 @@ typedef struct Options {
     Lsn lsn;             /* wait, position set; 0 if not given */
     Millis timeout;      /* wait, init; 0 if not given */
 
+    const char *progress_trace; /* run, init; NULL if not given */
+
     const char **arguments; /* the words after the command's name, if its row allows any */
     size_t argument_count;
 } Options;

@@ -7,10 +7,27 @@
 #include "pipeline/checks.h"
 #include "pipeline/topic_names.h"
 #include "position/guard.h"
+#include "source/decoding.h"
 
 typedef struct Ending {
     bool ends_state;
 } Ending;
+
+static bool warn_of_last_slot(Session *session, Error *error)
+{
+    DecodingFacts facts;
+
+    if (!session->slot.exists || session->slot.invalidation[0] != '\0')
+        return true;
+    if (!decoding_read(session->connection, &facts, error))
+        return false;
+    if (decoding_ends_with_slot(&facts))
+        log_warning("\"%s\" is the server's last logical slot: without it logical decoding turns "
+                    "off, which invalidates the logical slots on its standbys; to keep those, "
+                    "create another logical slot here first",
+                    session->config->source.slot);
+    return true;
+}
 
 static bool make_plan(Session *session, void *context, Buffer *plan, Error *error)
 {
@@ -41,7 +58,7 @@ static bool make_plan(Session *session, void *context, Buffer *plan, Error *erro
     if (ending->ends_state)
         buffer_printf(plan, ", and forget the position in %s", location);
     describe_other_source(session, plan);
-    return true;
+    return warn_of_last_slot(session, error);
 }
 
 /* The state is marked, not deleted: the next pipeline on these topics needs its epoch. */

@@ -1,7 +1,9 @@
 /* `walferry init`: all of a first start but the streaming. Running it again changes nothing. */
 #include "cli/commands.h"
 
+#include "cli/with_progress.h"
 #include "observe/log.h"
+#include "observe/progress.h"
 #include "pipeline/checks.h"
 #include "pipeline/claim.h"
 
@@ -12,11 +14,15 @@ typedef struct Patience {
 static bool check_time(void *context, Error *error)
 {
     const Patience *patience = context;
+    Progress progress = progress_read();
+    bool makes_slot = progress.phase == PHASE_ENABLING_DECODING ||
+                      progress.phase == PHASE_WAITING_FOR_TRANSACTIONS;
 
     return clock_now() < patience->deadline ||
-           fail(error, ERROR_FAILED,
-                "timed out, and left no slot behind; end the transactions that are open, or raise "
-                "--timeout");
+           fail(error, ERROR_FAILED, "timed out while %s%s%s; %s", phase_title(progress.phase),
+                progress.waiting_for[0] != '\0' ? ": " : "", progress.waiting_for,
+                makes_slot ? "no slot is left behind, so clear that wait or raise --timeout"
+                           : "raise --timeout");
 }
 
 /* A daemon is at work: it must not be fenced, and if the pipeline is its own all is well. */
@@ -24,6 +30,7 @@ static bool check_running(Session *session, Error *error)
 {
     const char *slot = session->config->source.slot;
 
+    progress_enter(PHASE_CHECKING);
     if (!session_inspect(session, error) || !session_read_state(session, error))
         return false;
     if (session->state.status != STATE_PRESENT)
@@ -34,7 +41,7 @@ static bool check_running(Session *session, Error *error)
     return check_pipeline(session, error);
 }
 
-bool command_init(const Config *config, const Options *options, Error *error)
+static bool initialize(const Config *config, const Options *options, Error *error)
 {
     Patience patience = {options->timeout > 0 ? clock_now() + options->timeout : NEVER};
     Claimant claimant = {.adopt = options->adopt};
@@ -42,6 +49,7 @@ bool command_init(const Config *config, const Options *options, Error *error)
     bool locked;
     bool ok;
 
+    progress_enter(PHASE_CONNECTING);
     session_open(&session, config);
     ok = session_connect(&session, error) &&
          slot_try_lock(session.connection, config->source.slot, &locked, error);
@@ -56,4 +64,9 @@ bool command_init(const Config *config, const Options *options, Error *error)
                  session.sink->state_location);
     session_close(&session);
     return ok;
+}
+
+bool command_init(const Config *config, const Options *options, Error *error)
+{
+    return with_progress(initialize, config, options, error);
 }

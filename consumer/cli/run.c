@@ -1,7 +1,9 @@
 /* `walferry run`: sessions, one after another, until a stop or an error that time cannot mend. */
 #include "cli/commands.h"
 
+#include "cli/with_progress.h"
 #include "observe/log.h"
+#include "observe/progress.h"
 #include "pipeline/claim.h"
 #include "pipeline/pump.h"
 #include "service/signals.h"
@@ -35,6 +37,7 @@ static void run_session(Service *service, PumpRun *run, Error *error)
 {
     Session session;
 
+    progress_enter(PHASE_CONNECTING);
     session_open(&session, service->config);
     if (session_connect(&session, error) && claim_await_lock(&session, &service->claimant, error) &&
         claim_pipeline(&session, &service->claimant, error)) {
@@ -80,7 +83,13 @@ static void warn(Service *service, const Error *error)
                     (double)service->held_bytes / (1024 * 1024));
 }
 
-bool command_run(const Config *config, const Options *options, Error *error)
+static void report_retry(const Error *error)
+{
+    progress_enter(PHASE_RETRYING);
+    progress_wait(0, error->message);
+}
+
+static bool serve(const Config *config, const Options *options, Error *error)
 {
     Service service = {.config = config, .claimant.adopt = options->adopt, .started = clock_now()};
 
@@ -93,6 +102,7 @@ bool command_run(const Config *config, const Options *options, Error *error)
             return true;
         }
         if (is_worth_retrying(&service, error)) {
+            report_retry(error);
             warn(&service, error);
             service.backoff = millis_min(service.backoff * 2 + FIRST_BACKOFF, MAX_BACKOFF);
             if (!pause_for(service.backoff, error))
@@ -101,8 +111,14 @@ bool command_run(const Config *config, const Options *options, Error *error)
                    (error->kind == ERROR_OPERATOR || error->kind == ERROR_USAGE)) {
             /* Transactions that only shared a batch with the culprit get out before we stop. */
             service.commit_at = run.abandoned;
+            report_retry(error);
         } else {
             return false;
         }
     }
+}
+
+bool command_run(const Config *config, const Options *options, Error *error)
+{
+    return with_progress(serve, config, options, error);
 }

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "pipeline/pump.h"
+#include "pipeline/slot_creation.h"
 #include "source/catalog.h"
 
 static bool check_selection(Connection *connection, Error *error)
@@ -50,7 +51,7 @@ bool command_watch(const Config *config, const Options *options, Error *error)
         if (slot_try_lock(session.connection, slot, &locked, error) &&
             server_check_asynchronous(session.connection, error) &&
             check_selection(session.connection, error) &&
-            slot_create(session.connection, slot, true, error) &&
+            create_slot_visibly(session.connection, slot, true, error) &&
             session_inspect(&session, error) &&
             session_bind(&session, session.slot.confirmed, error))
             pump_run(&session, &run, error);

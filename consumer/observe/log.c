@@ -1,5 +1,6 @@
 #include "observe/log.h"
 
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -10,9 +11,44 @@
 static const char *const level_names[] = {"error", "warning", "info", "debug"};
 static _Atomic LogLevel threshold = LEVEL_INFO;
 
+#define CLEAR_LINE "\r\033[K"
+
+static pthread_mutex_t output_lock = PTHREAD_MUTEX_INITIALIZER;
+static char footer[1024];
+
 void log_set_level(LogLevel level)
 {
     threshold = level;
+}
+
+bool log_shows(LogLevel level)
+{
+    return level <= threshold;
+}
+
+/* Puts whole lines, or none, in the footer's place, and `new_footer` or the old one below them. */
+static void write_out(Bytes lines, const char *new_footer)
+{
+    Buffer out = {0};
+
+    (void)pthread_mutex_lock(&output_lock);
+    if (new_footer == NULL || strcmp(new_footer, footer) != 0) {
+        if (footer[0] != '\0' || new_footer != NULL)
+            buffer_add_text(&out, CLEAR_LINE);
+        if (new_footer != NULL)
+            print_to(footer, sizeof(footer), "%s", new_footer);
+        buffer_add(&out, lines.data, lines.size);
+        buffer_add_text(&out, footer);
+        /* There is nowhere left to report that the log cannot be written. */
+        (void)fwrite(out.data, 1, out.size, stderr);
+    }
+    (void)pthread_mutex_unlock(&output_lock);
+    buffer_free(&out);
+}
+
+void log_set_footer(const char *text)
+{
+    write_out((Bytes){0}, text);
 }
 
 static void add_time(Buffer *line)
@@ -48,7 +84,7 @@ void log_at(LogLevel level, const char *format, ...)
     Buffer line = {0};
     va_list arguments;
 
-    if (level > threshold)
+    if (!log_shows(level))
         return;
     va_start(arguments, format);
     (void)vsnprintf(message, sizeof(message), format, arguments);
@@ -58,7 +94,6 @@ void log_at(LogLevel level, const char *format, ...)
     buffer_printf(&line, " %s: ", level_names[level]);
     add_printable(&line, message);
     buffer_add_char(&line, '\n');
-    /* There is nowhere left to report that the log cannot be written. */
-    (void)fwrite(line.data, 1, line.size, stderr);
+    write_out(buffer_bytes(&line), NULL);
     buffer_free(&line);
 }

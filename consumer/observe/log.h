@@ -7,6 +7,10 @@
 typedef enum LogLevel { LEVEL_ERROR, LEVEL_WARNING, LEVEL_INFO, LEVEL_DEBUG } LogLevel;
 
 void log_set_level(LogLevel level);
+bool log_shows(LogLevel level);
+
+/* For a terminal: keeps one unfinished line below the messages. Empty text takes it away. */
+void log_set_footer(const char *text);
 
 /* Line breaks become spaces and other control characters are escaped: names stay text. */
 void add_printable(Buffer *line, const char *message);

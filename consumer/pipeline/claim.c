@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "observe/log.h"
+#include "observe/progress.h"
 #include "pipeline/checks.h"
 #include "pipeline/topic_names.h"
 #include "position/guard.h"
@@ -10,13 +11,27 @@
 #include "source/catalog.h"
 
 /* Polled, because a session that waits for a lock holds back vacuum. */
-enum { LOCK_POLL = 250 };
+enum { LOCK_POLL = 250, POLLS_PER_REPORT = 40 };
+
+static bool report_spare(Session *session, Error *error)
+{
+    char words[64] = "";
+    int pid;
+
+    if (!slot_find_lock_holder(session->connection, session->config->source.slot, &pid, error))
+        return false;
+    if (pid != 0)
+        print_to(words, sizeof(words), "pid %d on the server holds the slot's lock", pid);
+    progress_enter(PHASE_SPARE);
+    progress_wait((uint64_t)pid, words);
+    return true;
+}
 
 bool claim_await_lock(Session *session, Claimant *claimant, Error *error)
 {
     const char *slot = session->config->source.slot;
 
-    for (bool first = true;; first = false) {
+    for (uint64_t polls = 0;; polls++) {
         bool locked;
 
         if (!slot_try_lock(session->connection, slot, &locked, error))
@@ -25,9 +40,11 @@ bool claim_await_lock(Session *session, Claimant *claimant, Error *error)
             claimant->has_locked = true;
             return true;
         }
-        if (first)
+        if (polls == 0)
             log_info("another process holds the lock of slot \"%s\"; waiting as a spare", slot);
         claimant->had_to_wait |= !claimant->has_locked;
+        if (polls % POLLS_PER_REPORT == 0 && !report_spare(session, error))
+            return false;
         if (!pause_for(LOCK_POLL, error))
             return false;
     }
@@ -143,6 +160,7 @@ static bool store_claim(Session *session, Claimant *claimant, Error *error)
     Catalog catalog;
     bool ok;
 
+    progress_enter(PHASE_INITIALIZING_DECODING);
     if (!session_begin_at(session, session->state.position.lsn, &catalog, error))
         return false;
     ok = session_commit(session, error);
@@ -166,6 +184,7 @@ bool claim_pipeline(Session *session, Claimant *claimant, Error *error)
 {
     bool was_used = false;
 
+    progress_enter(PHASE_CHECKING);
     /* First read-only, so that a misconfigured daemon never fences the rightful one. */
     if (!server_check_asynchronous(session->connection, error) ||
         (!claimant->has_prepared && !catalog_check_excluded_columns(session->connection, error)) ||

@@ -5,6 +5,7 @@
 #include "pipeline/planner.h"
 #include "pipeline/publisher.h"
 #include "pipeline/reader.h"
+#include "pipeline/tracker.h"
 #include "service/signals.h"
 
 /* How long a backlog may keep one commit from happening. */
@@ -23,6 +24,7 @@ typedef struct Pump {
     Monitor monitor;
     Copier *copier; /* NULL unless the run copies tables */
     Planner planner;
+    Tracker tracker;
     Reader *reader;
     Decoder *decoder;
     Lsn stored;
@@ -131,7 +133,7 @@ static bool breathe(void *context, Error *error)
     Pump *pump = context;
 
     reader_bear_with_us(pump->reader);
-    return commit_if_overdue(pump, error);
+    return commit_if_overdue(pump, error) && tracker_follow(&pump->tracker, error);
 }
 
 /* The stream goes first, but a backlog does not starve the copy. */
@@ -140,7 +142,9 @@ static bool copy_if_due(Pump *pump, Error *error)
     if (copy_deadline(pump) == NEVER || (queue_has_commit(reader_queue(pump->reader)) &&
                                          clock_now() < pump->copied_at + MAX_COPY_PAUSE))
         return true;
-    if ((clock_now() >= pump->planner.next_round && !planner_make_round(&pump->planner, error)) ||
+    if ((clock_now() >= pump->planner.next_round &&
+         (!planner_make_round(&pump->planner, error) ||
+          !tracker_notice_copies(&pump->tracker, error))) ||
         !copier_step(pump->copier, error))
         return false;
     pump->copied_at = clock_now();
@@ -179,13 +183,15 @@ static bool turn(Pump *pump, Error *error)
     Millis deadline = millis_min(millis_min(commit_deadline(pump), pump->stop_deadline),
                                  millis_min(pump->monitor.next_round, copy_deadline(pump)));
     Packet packet;
-    Taken taken = queue_take(reader_queue(pump->reader), &packet, deadline);
+    Taken taken = queue_take(reader_queue(pump->reader), &packet,
+                             millis_min(deadline, pump->tracker.next_sample));
 
     if (taken == TAKEN_END)
         return end_with_reader(pump, error);
     return (taken == TAKEN_NOTHING || handle_packet(pump, &packet, error)) &&
            commit_if_due(pump, error) && stop_if_asked(pump, error) &&
-           make_round_if_due(pump, error) && copy_if_due(pump, error);
+           make_round_if_due(pump, error) && copy_if_due(pump, error) &&
+           tracker_follow(&pump->tracker, error);
 }
 
 static bool open_copier(Pump *pump, Error *error)
@@ -203,6 +209,13 @@ static bool open_copier(Pump *pump, Error *error)
     return pump->copier != NULL;
 }
 
+static bool open_tracker(Pump *pump, Error *error)
+{
+    pump->tracker = (Tracker){
+        .session = pump->session, .connection = pump->monitor.connection, .copier = pump->copier};
+    return tracker_follow(&pump->tracker, error);
+}
+
 static bool start_reading(Pump *pump, Error *error)
 {
     Session *session = pump->session;
@@ -216,7 +229,8 @@ static bool start_reading(Pump *pump, Error *error)
         session->connection, position->slot, &walferry_plugin, position->lsn, error);
     if (feed == NULL)
         return false;
-    if (!monitor_check_slot(&pump->monitor, error) || !open_copier(pump, error)) {
+    if (!monitor_check_slot(&pump->monitor, error) || !open_copier(pump, error) ||
+        !open_tracker(pump, error)) {
         feed->close(feed);
         return false;
     }
@@ -246,6 +260,7 @@ void pump_run(Session *session, PumpRun *run, Error *error)
     run->abandoned = pump.last_commit_seen > pump.stored ? pump.last_commit_seen : 0;
     pump.decoder->close(pump.decoder);
     publisher_close(&pump.publisher);
+    tracker_close(&pump.tracker);
     copier_close(pump.copier);
     monitor_close(&pump.monitor);
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "observe/log.h"
+#include "pipeline/slot_creation.h"
 #include "snapshot/plan.h"
 #include "source/landmark.h"
 
@@ -49,8 +49,7 @@ bool session_create_slot(Session *session, Error *error)
 {
     const char *name = session->config->source.slot;
 
-    log_info("creating slot \"%s\", once the transactions that are open have ended", name);
-    return slot_create(session->connection, name, false, error) &&
+    return create_slot_visibly(session->connection, name, false, error) &&
            session_inspect(session, error) &&
            (session->slot.confirmed != 0 ||
             fail(error, ERROR_TRANSIENT, "slot \"%s\" was dropped as soon as it was made", name));

@@ -48,6 +48,26 @@ bool catalog_read(Connection *connection, Catalog *catalog, Error *error)
     return false;
 }
 
+/* The statistics know of a table that was never analyzed. Neither source waits for a lock. */
+bool catalog_estimate_rows(Connection *connection, const char *ids,
+                           void (*note)(void *context, uint32_t id, uint64_t rows), void *context,
+                           Error *error)
+{
+    PGresult *result =
+        connection_query(connection, error,
+                         "SELECT oid, greatest(reltuples::bigint, pg_stat_get_live_tuples(oid), 0)"
+                         " FROM pg_class WHERE oid = ANY ('{%s}')",
+                         ids);
+
+    if (result == NULL)
+        return false;
+    for (int row = 0; row < PQntuples(result); row++)
+        note(context, (uint32_t)result_number(result, row, 0),
+             (uint64_t)result_number(result, row, 1));
+    PQclear(result);
+    return true;
+}
+
 void catalog_free(Catalog *catalog)
 {
     for (size_t i = 0; i < catalog->count; i++) {

@@ -35,6 +35,11 @@ typedef struct Catalog {
 bool catalog_read(Connection *connection, Catalog *catalog, Error *error) MUST_CHECK;
 void catalog_free(Catalog *catalog);
 
+/* Tells `note` about how many rows each table has. `ids` are numbers with commas between them. */
+bool catalog_estimate_rows(Connection *connection, const char *ids,
+                           void (*note)(void *context, uint32_t id, uint64_t rows), void *context,
+                           Error *error) MUST_CHECK;
+
 bool table_is_selected(const SourceConfig *config, const char *schema, const char *table);
 
 /* Warns of each pattern in the list that matches no table. */

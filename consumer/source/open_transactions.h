@@ -11,4 +11,12 @@ char *open_transactions_list(Connection *connection, Error *error);
 bool open_transactions_describe(Connection *connection, const char *xids, Buffer *text,
                                 Error *error) MUST_CHECK;
 
+/* The same for the one transaction that process `pid` waits for, in any database. */
+bool open_transactions_describe_blocker(Connection *connection, int pid, uint64_t *xid,
+                                        Buffer *text, Error *error) MUST_CHECK;
+
+/* What a new slot on a standby needs from the primary. `xid` is 0 if none is known to be open. */
+bool open_transactions_describe_on_primary(Connection *connection, uint64_t *xid, Buffer *text,
+                                           Error *error) MUST_CHECK;
+
 #endif

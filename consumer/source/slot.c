@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "source/decoding.h"
+
 bool slot_read(Connection *connection, const char *name, Slot *slot, Error *error)
 {
     /* The row is read as JSON for the columns that only later versions have. */
@@ -60,10 +62,14 @@ bool slot_drop(Connection *connection, const char *name, Error *error)
 /* A fast shutdown waits this long for the sender of a daemon that is frozen or cut off. */
 #define MAX_SENDER_TIMEOUT SECONDS(12)
 
+/* Daemons of different releases must agree on this key. */
+static uint64_t lock_key(const char *name)
+{
+    return bytes_hash(bytes_hash(HASH_START, bytes_of("walferry ")), bytes_of(name)) >> 1;
+}
+
 bool slot_try_lock(Connection *connection, const char *name, bool *locked, Error *error)
 {
-    /* Daemons of different releases must agree on this key. */
-    uint64_t key = bytes_hash(bytes_hash(HASH_START, bytes_of("walferry ")), bytes_of(name)) >> 1;
     Millis timeout = connection->config->timeout;
     /* A server that times its senders out sooner than we would is left to do so. */
     PGresult *result = connection_query_row(
@@ -72,11 +78,27 @@ bool slot_try_lock(Connection *connection, const char *name, bool *locked, Error
         " set_config('idle_session_timeout', '%" PRId64 "', false),"
         " set_config(name, least(nullif(setting::bigint, 0), %" PRId64 ")::text, false)"
         " FROM pg_settings WHERE name = 'wal_sender_timeout'",
-        key, timeout, millis_min(timeout, MAX_SENDER_TIMEOUT));
+        lock_key(name), timeout, millis_min(timeout, MAX_SENDER_TIMEOUT));
 
     if (result == NULL)
         return false;
     *locked = result_bool(result, 0, 0);
+    PQclear(result);
+    return true;
+}
+
+bool slot_find_lock_holder(Connection *connection, const char *name, int *pid, Error *error)
+{
+    PGresult *result = connection_query_row(
+        connection, error,
+        "SELECT min(pid) FROM pg_locks JOIN pg_database AS d ON d.oid = database"
+        " WHERE locktype = 'advisory' AND granted AND objsubid = 1 AND datname = current_database()"
+        " AND (classid::bigint << 32 | objid::bigint) = %" PRIu64,
+        lock_key(name));
+
+    if (result == NULL)
+        return false;
+    *pid = (int)result_number(result, 0, 0);
     PQclear(result);
     return true;
 }
@@ -103,6 +125,29 @@ static bool explain_refused_plugin(const Connection *connection, Error *error)
     return false;
 }
 
+/* The words of an invalidated slot may name the level too, but no change of level mends that. */
+bool slot_refused_for_level(const Error *error)
+{
+    return error_has_sqlstate(error, "55000") && strstr(error->message, "wal_level") != NULL &&
+           strstr(error->message, "invalidated") == NULL;
+}
+
+/* With no answer the error stays transient, and the next try asks again. */
+static bool explain_level(const Connection *connection, Error *error)
+{
+    Error other_error;
+    Connection *other = connection_open_beside(connection, CONNECTION_ORDINARY, &other_error);
+    DecodingFacts facts;
+
+    if (other != NULL && decoding_read(other, &facts, &other_error)) {
+        facts.refused = true;
+        if (!decoding_check(decoding_decide(&facts), &other_error))
+            (void)error_advise(error, other_error.kind, "%s", other_error.message);
+    }
+    connection_close(other);
+    return false;
+}
+
 bool slot_explain_failure(const Connection *connection, Error *error)
 {
     if (error_has_sqlstate(error, "42501") && strstr(error->message, "output_plugin_libraries"))
@@ -115,10 +160,8 @@ bool slot_explain_failure(const Connection *connection, Error *error)
     if (error_has_sqlstate(error, "53400"))
         return error_advise(error, ERROR_USAGE,
                             "drop a slot that nothing uses, or raise the limit");
-    if (error_has_sqlstate(error, "55000") && strstr(error->message, "wal_level"))
-        return error_advise(error, ERROR_USAGE,
-                            "run ALTER SYSTEM SET wal_level = logical; on the primary and restart "
-                            "it");
+    if (slot_refused_for_level(error))
+        return explain_level(connection, error);
     if (error_has_sqlstate(error, "0A000") && strstr(error->message, "failover"))
         return error_advise(error, ERROR_USAGE,
                             "point --dsn at the primary, or turn source.failover off");

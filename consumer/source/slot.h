@@ -31,6 +31,13 @@ bool slot_drop(Connection *connection, const char *name, Error *error) MUST_CHEC
  */
 bool slot_try_lock(Connection *connection, const char *name, bool *locked, Error *error) MUST_CHECK;
 
+/* The server process that holds that lock, or 0. */
+bool slot_find_lock_holder(Connection *connection, const char *name, int *pid,
+                           Error *error) MUST_CHECK;
+
+/* Whether the server would not decode because of its WAL level, or its primary's. */
+bool slot_refused_for_level(const Error *error);
+
 /* Adds the fix to an error from creating or reading a slot, where one is known. Returns false. */
 bool slot_explain_failure(const Connection *connection, Error *error);
 
