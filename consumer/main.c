@@ -5,6 +5,7 @@
 #include "cli/arguments.h"
 #include "cli/usage.h"
 #include "observe/log.h"
+#include "service/reload.h"
 #include "service/signals.h"
 
 static const Command commands[] = {
@@ -48,7 +49,7 @@ static bool run_command(const Invocation *invocation, const Config *config, Erro
 {
     const Command *command = invocation->command;
 
-    log_set_level((LogLevel)config->log_level);
+    apply_process_settings(config);
     if (!command_check_needs(command, config, error) ||
         !signals_install(command->runs_until_stopped ? 0 : 1, error))
         return false;
@@ -71,6 +72,7 @@ static bool carry_out(Invocation *invocation, Error *error)
         return usage_show(&text, error);
     }
     invocation->sources.environment = environ;
+    invocation->options.sources = &invocation->sources;
     config = config_load(&invocation->sources, error);
     ok = config != NULL && run_command(invocation, config, error);
     config_free(config);

@@ -4,7 +4,7 @@
 #define WALFERRY_CLI_COMMANDS_H
 
 #include "base/lsn.h"
-#include "config/config.h"
+#include "config/load.h"
 
 /* The flags that are not settings. Each is accepted only by the commands named beside it. */
 typedef struct Options {
@@ -22,6 +22,8 @@ typedef struct Options {
 
     const char **arguments; /* the words after the command's name, if its row allows any */
     size_t argument_count;
+
+    const ConfigSources *sources; /* of the settings, for a command that reads them again */
 } Options;
 
 bool command_run(const Config *config, const Options *options, Error *error);

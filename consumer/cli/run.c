@@ -15,7 +15,8 @@
 #define REPEAT_WARNING_AFTER SECONDS(30)
 
 typedef struct Service {
-    const Config *config;
+    Reloader settings;
+    bool was_streaming; /* when the settings that are on trial were loaded */
     Claimant claimant;
     Millis started;
     Millis backoff;
@@ -38,7 +39,8 @@ static void run_session(Service *service, PumpRun *run, Error *error)
     Session session;
 
     progress_enter(PHASE_CONNECTING);
-    session_open(&session, service->config);
+    session_open(&session, service->settings.current);
+    session.reloader = &service->settings;
     if (session_connect(&session, error) && claim_await_lock(&session, &service->claimant, error) &&
         claim_pipeline(&session, &service->claimant, error)) {
         Millis began = clock_now();
@@ -50,15 +52,18 @@ static void run_session(Service *service, PumpRun *run, Error *error)
         }
     }
     service->held_bytes = session.slot.exists && !run->streamed ? session.slot.held_bytes : -1;
+    if (run->streamed)
+        reloader_accept(&service->settings);
     /* A login that has worked and now fails is being changed; a spare must outlast that. */
-    if (session.connection == NULL && is_established(service) && error->kind == ERROR_USAGE)
+    if (session.connection == NULL && is_established(service) && error->kind == ERROR_USAGE &&
+        service->settings.previous == NULL)
         error->kind = ERROR_TRANSIENT;
     session_close(&session);
 }
 
 static bool is_worth_retrying(const Service *service, const Error *error)
 {
-    Millis patience = service->config->connect_timeout;
+    Millis patience = service->settings.current->connect_timeout;
 
     if (error->kind == ERROR_UNREACHABLE && !is_established(service))
         return patience == 0 || clock_now() - service->started < patience;
@@ -89,33 +94,67 @@ static void report_retry(const Error *error)
     progress_wait(0, error->message);
 }
 
-static bool serve(const Config *config, const Options *options, Error *error)
+/* A server that cannot be reached speaks against new settings only if the old ones reached it. */
+static bool speaks_against_settings(const Service *service, const Error *error)
 {
-    Service service = {.config = config, .claimant.adopt = options->adopt, .started = clock_now()};
+    return error->kind == ERROR_USAGE || error->kind == ERROR_OPERATOR ||
+           (error->kind == ERROR_UNREACHABLE && service->was_streaming);
+}
 
+/* Returns whether the next session has other settings than the one that has just ended. */
+static bool switch_settings(Service *service, const PumpRun *run, const Error *error)
+{
+    Reloader *settings = &service->settings;
+
+    if (error->kind != ERROR_STOPPED && reloader_poll(settings)) {
+        service->was_streaming = run->streamed || (settings->previous && service->was_streaming);
+        reloader_begin_trial(settings);
+    } else if (settings->previous != NULL && speaks_against_settings(service, error)) {
+        reloader_reject(settings, error);
+    } else {
+        return false;
+    }
+    service->claimant.has_prepared = false;
+    return true;
+}
+
+static bool run_sessions(Service *service, Error *error)
+{
     for (;;) {
-        PumpRun run = {.copies_tables = true, .commit_at = service.commit_at};
+        PumpRun run = {.copies_tables = true, .commit_at = service->commit_at};
 
-        run_session(&service, &run, error);
+        run_session(service, &run, error);
         if (stop_requested() && error_is_transient(error)) {
             log_warning("%s", error->message);
             return true;
         }
-        if (is_worth_retrying(&service, error)) {
+        if (switch_settings(service, &run, error)) {
             report_retry(error);
-            warn(&service, error);
-            service.backoff = millis_min(service.backoff * 2 + FIRST_BACKOFF, MAX_BACKOFF);
-            if (!pause_for(service.backoff, error))
+        } else if (is_worth_retrying(service, error)) {
+            report_retry(error);
+            warn(service, error);
+            service->backoff = millis_min(service->backoff * 2 + FIRST_BACKOFF, MAX_BACKOFF);
+            if (!pause_for(service->backoff, error))
                 return false;
-        } else if (run.abandoned > service.commit_at &&
+        } else if (run.abandoned > service->commit_at &&
                    (error->kind == ERROR_OPERATOR || error->kind == ERROR_USAGE)) {
             /* Transactions that only shared a batch with the culprit get out before we stop. */
-            service.commit_at = run.abandoned;
+            service->commit_at = run.abandoned;
             report_retry(error);
         } else {
             return false;
         }
     }
+}
+
+static bool serve(const Config *config, const Options *options, Error *error)
+{
+    Service service = {.claimant.adopt = options->adopt, .started = clock_now()};
+    bool ok = reloader_open(&service.settings, options->sources, config, error) &&
+              run_sessions(&service, error);
+
+    reloader_close(&service.settings);
+    return ok;
 }
 
 bool command_run(const Config *config, const Options *options, Error *error)

@@ -17,6 +17,7 @@ const Setting settings[] = {
      .help = "The PostgreSQL connection. What it leaves out comes from libpq's variables and "
              "files."},
     {"source", "slot", AT(source.slot), "walferry", SETTING_TEXT, .check = check_slot,
+     .effect = EFFECT_RESTART,
      .help = "The replication slot: up to 63 lower-case letters, digits and underscores."},
     {"source", "transport", AT(source.transport), "stream", SETTING_CHOICE,
      CHOICES("stream", "sql"),
@@ -65,13 +66,14 @@ const Setting settings[] = {
 
     {"sink", "brokers", AT(sink.brokers), "", SETTING_TEXT, .check = check_brokers,
      .help = "Kafka's bootstrap servers, as `host:port` with commas between them."},
-    {"sink", "stdout", AT(sink.to_stdout), "off", SETTING_SWITCH,
+    {"sink", "stdout", AT(sink.to_stdout), "off", SETTING_SWITCH, .effect = EFFECT_RESTART,
      .help = "Write JSON lines to standard output, at least once, instead of to Kafka."},
-    {"sink", "state_file", AT(sink.state_file), "", SETTING_TEXT,
+    {"sink", "state_file", AT(sink.state_file), "", SETTING_TEXT, .effect = EFFECT_RESTART,
      .help = "The file that holds the position when `stdout` is on."},
     {"sink", "format", AT(sink.format), "protobuf", SETTING_CHOICE, CHOICES("protobuf", "json"),
-     .help = "The encoding of Kafka records."},
+     .effect = EFFECT_RESTART, .help = "The encoding of Kafka records."},
     {"sink", "topic_prefix", AT(sink.topic_prefix), "", SETTING_TEXT, .check = check_topic_prefix,
+     .effect = EFFECT_RESTART,
      .help = "What topic names start with: up to 100 letters, digits, dots, underscores and "
              "hyphens. Empty means the slot's name."},
     {"sink", "partitions", AT(sink.partitions), "1", SETTING_COUNT, .min = 1, .max = 10000,
@@ -89,7 +91,7 @@ const Setting settings[] = {
      .max = MEGABYTES(1024), .help = "The memory for changes that are read but not yet published."},
 
     {"log", "level", AT(log_level), "info", SETTING_CHOICE,
-     CHOICES("error", "warning", "info", "debug"),
+     CHOICES("error", "warning", "info", "debug"), .effect = EFFECT_AT_ONCE,
      .help = "The least severe messages that go to standard error."},
     {0},
 };

@@ -17,6 +17,9 @@ typedef enum SettingType {
     SETTING_DURATION  /* Millis */
 } SettingType;
 
+/* When a daemon that reloads its settings follows a change. */
+typedef enum Effect { EFFECT_NEW_SESSION, EFFECT_AT_ONCE, EFFECT_RESTART } Effect;
+
 typedef struct Setting {
     const char *section;
     const char *name;
@@ -30,6 +33,7 @@ typedef struct Setting {
     const char *const *choices;                    /* ends with NULL */
     bool (*check)(const char *text, Error *error); /* text; optional */
 
+    Effect effect;
     const char *help;
 } Setting;
 

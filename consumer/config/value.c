@@ -180,9 +180,28 @@ void setting_describe(const Setting *setting, Buffer *out)
     }
 }
 
+static bool holds_text(const Setting *setting)
+{
+    return setting->type == SETTING_TEXT || setting->type == SETTING_DSN ||
+           setting->type == SETTING_PATTERNS || setting->type == SETTING_CHOICES;
+}
+
+bool setting_is_same(const Setting *setting, const Config *a, const Config *b)
+{
+    const void *ours = (const char *)a + setting->offset;
+    const void *theirs = (const char *)b + setting->offset;
+
+    if (holds_text(setting))
+        return strcmp(*(char *const *)ours, *(char *const *)theirs) == 0;
+    if (setting->type == SETTING_CHOICE)
+        return *(const int *)ours == *(const int *)theirs;
+    if (setting->type == SETTING_SWITCH)
+        return *(const bool *)ours == *(const bool *)theirs;
+    return *(const int64_t *)ours == *(const int64_t *)theirs;
+}
+
 void setting_free(const Setting *setting, Config *config)
 {
-    if (setting->type == SETTING_TEXT || setting->type == SETTING_DSN ||
-        setting->type == SETTING_PATTERNS || setting->type == SETTING_CHOICES)
+    if (holds_text(setting))
         free(*(char **)((char *)config + setting->offset));
 }

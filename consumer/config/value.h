@@ -15,6 +15,8 @@ void setting_print(const Setting *setting, const Config *config, Buffer *out);
 /* The values that the setting accepts, in a few words. */
 void setting_describe(const Setting *setting, Buffer *out);
 
+bool setting_is_same(const Setting *setting, const Config *a, const Config *b);
+
 void setting_free(const Setting *setting, Config *config);
 
 #endif

@@ -45,7 +45,7 @@ bool claim_await_lock(Session *session, Claimant *claimant, Error *error)
         claimant->had_to_wait |= !claimant->has_locked;
         if (polls % POLLS_PER_REPORT == 0 && !report_spare(session, error))
             return false;
-        if (!pause_for(LOCK_POLL, error))
+        if (!pause_for(LOCK_POLL, error) || !session_check_current(session, error))
             return false;
     }
 }

@@ -170,6 +170,15 @@ static bool stop_if_asked(Pump *pump, Error *error)
     return (commit_deadline(pump) == NEVER || commit(pump, error)) && check_not_stopped(error);
 }
 
+/* Between transactions, so that none is published under two selections. */
+static bool end_if_reloaded(Pump *pump, Error *error)
+{
+    if (pump->publisher.in_transaction || session_check_current(pump->session, error))
+        return true;
+    return (commit_deadline(pump) == NEVER || commit(pump, error)) &&
+           session_check_current(pump->session, error);
+}
+
 /* A slow sink would stall at the same place every time, so what it has taken is kept. */
 static bool end_with_reader(Pump *pump, Error *error)
 {
@@ -190,8 +199,8 @@ static bool turn(Pump *pump, Error *error)
         return end_with_reader(pump, error);
     return (taken == TAKEN_NOTHING || handle_packet(pump, &packet, error)) &&
            commit_if_due(pump, error) && stop_if_asked(pump, error) &&
-           make_round_if_due(pump, error) && copy_if_due(pump, error) &&
-           tracker_follow(&pump->tracker, error);
+           end_if_reloaded(pump, error) && make_round_if_due(pump, error) &&
+           copy_if_due(pump, error) && tracker_follow(&pump->tracker, error);
 }
 
 static bool open_copier(Pump *pump, Error *error)

@@ -22,6 +22,12 @@ void session_close(Session *session)
     state_free(&session->state);
 }
 
+bool session_check_current(Session *session, Error *error)
+{
+    return session->reloader == NULL || !reloader_poll(session->reloader) ||
+           fail(error, ERROR_TRANSIENT, "the settings have changed");
+}
+
 bool session_connect(Session *session, Error *error)
 {
     const SourceConfig *source = &session->config->source;

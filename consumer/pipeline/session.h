@@ -6,12 +6,14 @@
 #define WALFERRY_PIPELINE_SESSION_H
 
 #include "position/state.h"
+#include "service/reload.h"
 #include "sink/sink.h"
 #include "source/catalog.h"
 #include "source/slot.h"
 
 typedef struct Session {
     const Config *config;
+    Reloader *reloader; /* NULL unless the command follows SIGHUP */
     Connection *connection;
     Sink *sink;
     State state;
@@ -23,6 +25,9 @@ typedef struct Session {
 /* Touches no server yet. Always pair it with session_close(). */
 void session_open(Session *session, const Config *config);
 void session_close(Session *session);
+
+/* Fails, as transient, once the settings have been reloaded and ask for a new session. */
+bool session_check_current(Session *session, Error *error) MUST_CHECK;
 
 /* Connects in the way that source.transport asks for. */
 bool session_connect(Session *session, Error *error) MUST_CHECK;

@@ -11,6 +11,7 @@
 enum { STOP_DEADLINE_SECONDS = 10 };
 
 static atomic_bool stopping;
+static atomic_bool hung_up;
 static int stop_event = -1;
 static atomic_int also_wake = -1;
 static int exit_code_when_late;
@@ -28,6 +29,12 @@ static void request_stop(int signal_number)
         (void)eventfd_write(also_wake, 1); /* fails harmlessly if there is none */
     }
     errno = saved_errno;
+}
+
+static void note_hangup(int signal_number)
+{
+    (void)signal_number;
+    hung_up = true;
 }
 
 static void exit_late(int signal_number)
@@ -56,6 +63,17 @@ bool signals_install(int late_exit_code, Error *error)
         !handle(SIGALRM, exit_late) || !handle(SIGPIPE, SIG_IGN) || !handle(SIGXFSZ, SIG_IGN))
         return fail(error, ERROR_FAILED, "cannot set up signal handling: %s", strerror(errno));
     return true;
+}
+
+bool signals_catch_hangup(Error *error)
+{
+    return handle(SIGHUP, note_hangup) ||
+           fail(error, ERROR_FAILED, "cannot set up signal handling: %s", strerror(errno));
+}
+
+bool take_hangup(void)
+{
+    return hung_up && atomic_exchange(&hung_up, false);
 }
 
 void signals_also_wake(int event_fd)

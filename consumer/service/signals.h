@@ -15,6 +15,10 @@ bool signals_install(int late_exit_code, Error *error) MUST_CHECK;
 
 bool stop_requested(void);
 
+/* From then on, SIGHUP only makes the next take_hangup() true. */
+bool signals_catch_hangup(Error *error) MUST_CHECK;
+bool take_hangup(void);
+
 /* Readable from the moment of the request, for poll(). Never read from it. */
 int stop_fd(void);
 

@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -70,12 +71,14 @@ class Process:
         if not self.running:
             raise AssertionError(f"{self.name} exited {self._child.returncode}:\n{self._tail()}")
 
-    def wait_for_log(self, pattern: str, timeout: float = TIMEOUT) -> re.Match[str]:
-        """Wait for a regular expression in the log; give up at once if the process has ended."""
+    def wait_for_log(self, pattern: str, timeout: float = TIMEOUT, count: int = 1) -> re.Match[str]:
+        """Wait for the `count`th match in the log; give up at once if the process has ended."""
 
         def search() -> re.Match[str] | None:
             ended = not self.running  # sampled first: the last line may be the one we want
-            match = re.search(pattern, self.log, re.MULTILINE)
+            match = next(
+                islice(re.finditer(pattern, self.log, re.MULTILINE), count - 1, None), None
+            )
             if ended and not match:
                 self.require_running()
             return match

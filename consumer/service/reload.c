@@ -1,0 +1,106 @@
+#include "service/reload.h"
+
+#include "config/compare.h"
+#include "observe/log.h"
+#include "service/signals.h"
+
+void apply_process_settings(const Config *config)
+{
+    log_set_level((LogLevel)config->log_level);
+}
+
+static void discard(const Reloader *reloader, const Config **config)
+{
+    if (*config != reloader->initial)
+        config_free((Config *)*config);
+    *config = NULL;
+}
+
+bool reloader_open(Reloader *reloader, const ConfigSources *sources, const Config *config,
+                   Error *error)
+{
+    *reloader = (Reloader){.sources = sources, .initial = config, .current = config};
+    return signals_catch_hangup(error);
+}
+
+void reloader_close(Reloader *reloader)
+{
+    discard(reloader, &reloader->current);
+    discard(reloader, &reloader->previous);
+    discard(reloader, &reloader->next);
+}
+
+static void report_refusal(const Error *why)
+{
+    log_error("the old settings stay in force: %s", why->message);
+}
+
+static bool check_reloadable(const Config *current, const Config *next, Error *error)
+{
+    Buffer names = {0};
+    bool ok;
+
+    config_list_changes(current, next, EFFECT_RESTART, &names);
+    ok = names.size == 0 || fail(error, ERROR_USAGE,
+                                 "a change of %s takes a restart; undo it, or "
+                                 "restart walferry",
+                                 buffer_text(&names));
+    buffer_free(&names);
+    return ok && (next->sink.to_stdout || *next->sink.brokers != '\0' ||
+                  fail(error, ERROR_USAGE, "sink.brokers is missing; set it"));
+}
+
+static void read_settings(Reloader *reloader)
+{
+    Error error;
+    const Config *next = config_load(reloader->sources, &error);
+    Buffer changes = {0};
+
+    if (next == NULL || !check_reloadable(reloader->current, next, &error)) {
+        report_refusal(&error);
+        discard(reloader, &next);
+        return;
+    }
+    apply_process_settings(next);
+    discard(reloader, &reloader->next);
+    config_list_changes(reloader->current, next, EFFECT_NEW_SESSION, &changes);
+    if (changes.size > 0) {
+        log_info("reloaded the settings; reconnecting for %s", buffer_text(&changes));
+        reloader->next = next;
+    } else {
+        log_info("reloaded the settings; no need to reconnect");
+        discard(reloader, &next);
+    }
+    buffer_free(&changes);
+}
+
+bool reloader_poll(Reloader *reloader)
+{
+    if (take_hangup())
+        read_settings(reloader);
+    return reloader->next != NULL;
+}
+
+void reloader_begin_trial(Reloader *reloader)
+{
+    /* Settings that never got to stream are nothing to go back to. */
+    if (reloader->previous != NULL)
+        discard(reloader, &reloader->current);
+    else
+        reloader->previous = reloader->current;
+    reloader->current = reloader->next;
+    reloader->next = NULL;
+}
+
+void reloader_accept(Reloader *reloader)
+{
+    discard(reloader, &reloader->previous);
+}
+
+void reloader_reject(Reloader *reloader, const Error *why)
+{
+    discard(reloader, &reloader->current);
+    reloader->current = reloader->previous;
+    reloader->previous = NULL;
+    report_refusal(why);
+}

@@ -1,0 +1,36 @@
+/*
+ * SIGHUP has the settings read again. New ones take effect with a new session, and are on trial
+ * until that streams: if the servers refuse them, the daemon goes back to those that it had.
+ *
+ * Main thread only.
+ */
+#ifndef WALFERRY_SERVICE_RELOAD_H
+#define WALFERRY_SERVICE_RELOAD_H
+
+#include "config/load.h"
+
+typedef struct Reloader {
+    const ConfigSources *sources;
+    const Config *initial; /* the caller's */
+    const Config *current;
+    const Config *previous; /* not NULL while `current` is on trial */
+    const Config *next;     /* read and valid, and waiting for the session to end */
+} Reloader;
+
+/* Applies the settings that concern the process and not a session. */
+void apply_process_settings(const Config *config);
+
+/* Takes over SIGHUP. Always pair it with reloader_close(). */
+bool reloader_open(Reloader *reloader, const ConfigSources *sources, const Config *config,
+                   Error *error) MUST_CHECK;
+void reloader_close(Reloader *reloader);
+
+/* Reads the settings if a signal has come. Returns whether they ask for a new session. */
+bool reloader_poll(Reloader *reloader);
+
+/* The rest is for between sessions. This one needs `next`. */
+void reloader_begin_trial(Reloader *reloader);
+void reloader_accept(Reloader *reloader);
+void reloader_reject(Reloader *reloader, const Error *why);
+
+#endif
