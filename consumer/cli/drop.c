@@ -11,17 +11,19 @@
 
 typedef struct Ending {
     bool ends_state;
+    bool has_warned; /* the plan is made again after the question */
 } Ending;
 
-static bool warn_of_last_slot(Session *session, Error *error)
+static bool warn_of_last_slot(Session *session, Ending *ending, Error *error)
 {
     DecodingFacts facts;
 
-    if (!session->slot.exists || session->slot.invalidation[0] != '\0')
+    if (ending->has_warned || !session->slot.exists || session->slot.invalidation[0] != '\0')
         return true;
     if (!decoding_read(session->connection, &facts, error))
         return false;
-    if (decoding_ends_with_slot(&facts))
+    ending->has_warned = decoding_ends_with_slot(&facts);
+    if (ending->has_warned)
         log_warning("\"%s\" is the server's last logical slot: without it logical decoding turns "
                     "off, which invalidates the logical slots on its standbys; to keep those, "
                     "create another logical slot here first",
@@ -58,7 +60,7 @@ static bool make_plan(Session *session, void *context, Buffer *plan, Error *erro
     if (ending->ends_state)
         buffer_printf(plan, ", and forget the position in %s", location);
     describe_other_source(session, plan);
-    return warn_of_last_slot(session, error);
+    return warn_of_last_slot(session, ending, error);
 }
 
 /* The state is marked, not deleted: the next pipeline on these topics needs its epoch. */

@@ -67,12 +67,12 @@ static bool deserves_lines(const Progress *progress)
     return progress->phase > PHASE_CHECKING && progress->phase < PHASE_STREAMING;
 }
 
-static void log_end_of_phase(const Progress *ended, Millis now)
+static void log_end_of_phase(LogLevel level, const Progress *ended, Millis now)
 {
     Buffer time = {0};
 
     progress_add_duration(&time, now - ended->phase_started);
-    log_info("%s took %s", phase_title(ended->phase), buffer_text(&time));
+    log_at(level, "%s took %s", phase_title(ended->phase), buffer_text(&time));
     buffer_free(&time);
 }
 
@@ -81,8 +81,9 @@ static void take_change(void *context, const Progress *progress)
     (void)context;
     (void)pthread_mutex_lock(&display.lock);
     if (progress->phase != display.progress.phase) {
-        if (display.phase_was_logged && progress->phase < PHASE_RETRYING)
-            log_end_of_phase(&display.progress, progress->phase_started);
+        if (display.progress.phase != PHASE_STARTING && progress->phase < PHASE_RETRYING)
+            log_end_of_phase(display.phase_was_logged ? LEVEL_INFO : LEVEL_DEBUG, &display.progress,
+                             progress->phase_started);
         display.phase_was_logged = false;
         display.next_line =
             deserves_lines(progress) ? progress->phase_started + FIRST_LINE_AFTER : NEVER;
