@@ -59,11 +59,12 @@ enum { MAX_KEY_COLUMNS = 256 };
 bool chunk_add_row(Chunk *chunk, char *line, size_t length, Error *error)
 {
     const Table *table = chunk->relation->table;
-    char *end = line + length - 1; /* the line break */
+    char *end;
     Bytes key[MAX_KEY_COLUMNS];
 
     if (length == 0 || table->key_count > MAX_KEY_COLUMNS)
         return fail(error, ERROR_FAILED, "cannot make sense of a row of %s", chunk->name);
+    end = line + length - 1; /* the line break */
     for (size_t i = 0; i < table->column_count; i++) {
         char *stop = i + 1 < table->column_count ? memchr(line, '\t', (size_t)(end - line)) : end;
         Bytes text = {(uint8_t *)line, stop != NULL ? (size_t)(stop - line) : 0};
@@ -87,6 +88,12 @@ bool chunk_add_row(Chunk *chunk, char *line, size_t length, Error *error)
     return true;
 }
 
+/* What a value takes in the plugin's row, which is what the limit counts: tag, length and bytes. */
+static size_t size_in_row(Bytes value)
+{
+    return wire_bytes_size(ROW_VALUES, value.size);
+}
+
 /* As the plugin does it: the largest values go first, and a key's never. */
 static bool omit_largest(const Table *table, Bytes *values, size_t size, size_t limit, Bytes mark)
 {
@@ -101,7 +108,7 @@ static bool omit_largest(const Table *table, Bytes *values, size_t size, size_t 
         }
         if (largest == &mark)
             break;
-        size -= largest->size - mark.size;
+        size -= size_in_row(*largest) - size_in_row(mark);
         *largest = mark;
         omitted = true;
     }
@@ -129,7 +136,7 @@ bool chunk_emit_rows(Chunk *chunk, const Event *model, size_t max_row_size, Even
             memcpy(&size, next, sizeof(size));
             builder.after[i] = (Bytes){next + sizeof(size), size};
             next += sizeof(size) + size;
-            row_size += size;
+            row_size += size_in_row(builder.after[i]);
         }
         event.op = OP_READ;
         event.oversize =
