@@ -176,10 +176,13 @@ static bool read_something(Copier *copier, Error *error)
     Millis later = NEVER;
     Job *reread =
         copier->rereads_due ? pick_job(copier, copier->last_reread, wants_reread, &later) : NULL;
-    Job *copy;
+    Job *copy = NULL;
 
     copier->rereads_due = reread != NULL || later != NEVER;
-    copy = pick_job(copier, copier->current - 1, wants_copy, &later);
+    if (clock_now() >= copier->paid_until)
+        copy = pick_job(copier, copier->current - 1, wants_copy, &later);
+    else
+        later = millis_min(later, copier->paid_until);
     copier->rereads_next = !copier->rereads_next;
     if (reread != NULL && (copy == NULL || copier->rereads_next)) {
         copier->last_reread = reread->id;

@@ -8,11 +8,12 @@
 /*
  * Publishing waits while we do, so a lock is not waited for long. With row_security off a policy is
  * an error, never fewer rows. The planner has to walk the key's index even with no statistics.
+ * Keys go back to the server as the text that it printed, and an array's may hold NULL.
  */
 #define READING_SETTINGS                                                                           \
     SQL_FIXED_SETTINGS "SET lock_timeout = '100ms'; SET row_security = off;"                       \
                        "SET enable_seqscan = off; SET enable_sort = off;"                          \
-                       "SET max_parallel_workers_per_gather = 0"
+                       "SET max_parallel_workers_per_gather = 0; SET array_nulls = on"
 
 void fetch_close(Fetcher *fetcher)
 {
@@ -40,6 +41,11 @@ void fetch_end(Fetcher *fetcher)
                                connection_execute(fetcher->connection, &error, "ROLLBACK"))))
         return;
     fetch_close(fetcher);
+}
+
+bool fetch_met_lock(const Error *error)
+{
+    return error_has_sqlstate(error, "55P03"); /* lock_not_available */
 }
 
 bool fetch_flushed_lsn(Fetcher *fetcher, Lsn *lsn, Error *error)
@@ -141,8 +147,8 @@ static Begun lock_table(Fetcher *fetcher, const Chunk *chunk, Error *error)
                            "LOCK TABLE ONLY %s IN ACCESS SHARE MODE",
                            chunk->name))
         return BEGUN;
-    /* lock_not_available, undefined_table, invalid_schema_name */
-    if (error_has_sqlstate(error, "55P03") || error_has_sqlstate(error, "42P01") ||
+    /* undefined_table, invalid_schema_name */
+    if (fetch_met_lock(error) || error_has_sqlstate(error, "42P01") ||
         error_has_sqlstate(error, "3F000"))
         return BEGUN_BUSY;
     (void)explain(fetcher, chunk, error);
@@ -163,6 +169,8 @@ Begun fetch_begin(Fetcher *fetcher, uint32_t table_id, Chunk **chunk, Error *err
     if (begun == BEGUN &&
         ((*chunk)->relation = relation_read(fetcher->connection, table_id, error)) == NULL)
         begun = BEGUN_FAILED;
+    if (begun == BEGUN_FAILED && (*chunk)->name != NULL && fetch_met_lock(error))
+        begun = BEGUN_BUSY; /* on a catalog */
     if (begun != BEGUN)
         fetch_end(fetcher);
     return begun;

@@ -50,4 +50,7 @@ bool fetch_flushed_lsn(Fetcher *fetcher, Lsn *lsn, Error *error) MUST_CHECK;
 /* Gives up the connection, until it is needed again. */
 void fetch_close(Fetcher *fetcher);
 
+/* Whether a call failed for a lock, which may be on an index alone, as during REINDEX. */
+bool fetch_met_lock(const Error *error);
+
 #endif

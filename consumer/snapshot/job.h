@@ -13,7 +13,8 @@ typedef struct Job {
     uint64_t shape;      /* 0 until the first chunk has been read */
     Buffer cursor;
     bool all_read;
-    size_t limit; /* rows for the next chunk */
+    size_t limit;     /* rows for the next chunk */
+    int lost_cursors; /* how often the copy began again because its cursor found no place */
     bool rereading;
     size_t reread_limit; /* keys for the next chunk */
     Millis not_before;
@@ -39,6 +40,7 @@ struct Copier {
 
     Chunk *held; /* oldest first */
     Millis next_read;
+    Millis paid_until; /* under snapshot.max_rate, no chunk is read before this */
 
     Recent recent;
     char *old_xids;        /* open when the stream started; NULL once they have all ended */

@@ -10,8 +10,10 @@ enum {
     VIEW_TRIES = 20,
     VIEW_RETRY_PAUSE = 2,
     BUSY_PAUSE = 500,
+    RESTART_PAUSE = 5000,
     COMPLAINT_INTERVAL = 30000,
     MAX_LIMIT = 1000000,
+    MAX_LOST_CURSORS = 2,
     BREATH = 100
 };
 
@@ -29,7 +31,8 @@ static void spend(Copier *copier, Millis began, size_t bytes)
 {
     int64_t rate = copier->config->snapshot.max_rate;
 
-    copier->next_read = began + (rate > 0 ? (Millis)bytes * 1000 / rate : 0);
+    copier->paid_until = began + (rate > 0 ? (Millis)bytes * 1000 / rate : 0);
+    copier->next_read = copier->paid_until;
 }
 
 static void put_off(Job *job, const Chunk *chunk, const char *why)
@@ -39,6 +42,12 @@ static void put_off(Job *job, const Chunk *chunk, const char *why)
         job->next_complaint = clock_now() + COMPLAINT_INTERVAL;
         log_info("the copy of table %s waits for %s", chunk->name, why);
     }
+}
+
+/* Some keys print as text that never casts back, such as a regproc with namesakes. */
+static bool can_resume(const Job *job, const Chunk *chunk)
+{
+    return relation_has_order(chunk->relation) && job->lost_cursors < MAX_LOST_CURSORS;
 }
 
 /* Sets `*chunk` to NULL if the job was put off or is over, and then `job` may be gone. */
@@ -52,7 +61,7 @@ static bool begin_chunk(Copier *copier, Job *job, Chunk **chunk, Error *error)
                               : 0;
         /* A table with no key to restate rows by wants a view that is sure of every commit. */
         bool wants_better = begun == BEGUN && view->unsure_until > view->lsn &&
-                            !relation_has_order((*chunk)->relation) && tries < VIEW_TRIES;
+                            !can_resume(job, *chunk) && tries < VIEW_TRIES;
         char why[128] = "a lock";
 
         if (begun == BEGUN && unseen == 0 && !wants_better)
@@ -78,6 +87,19 @@ static bool begin_chunk(Copier *copier, Job *job, Chunk **chunk, Error *error)
     }
 }
 
+/* Frees the job, and returns its successor. */
+static Job *restart(Copier *copier, const Job *job, const char *why)
+{
+    uint32_t id = job->id;
+    int lost_cursors = job->lost_cursors;
+    Job *successor;
+
+    job_restart(copier, id, why);
+    successor = id_map_find(&copier->jobs, id);
+    successor->lost_cursors = lost_cursors;
+    return successor;
+}
+
 static bool breathe_until(Copier *copier, Millis until, Error *error)
 {
     do {
@@ -91,6 +113,7 @@ static bool breathe_until(Copier *copier, Millis until, Error *error)
 /*
  * With no cursor, all of it is read under one view while the stream waits. The copy stays pending
  * until the stream has passed that view, so a crash before then starts over with the truncate.
+ * The query has been asked.
  */
 static bool read_whole(Copier *copier, Job *job, Chunk *chunk, Error *error)
 {
@@ -103,8 +126,7 @@ static bool read_whole(Copier *copier, Job *job, Chunk *chunk, Error *error)
     copier->covers++;
     fetcher->connection->on_wait = copier->output.breathe;
     fetcher->connection->on_wait_context = copier->output.context;
-    ok = fetch_ask_all(fetcher, chunk, error) &&
-         copier_publish_mark(copier, table_is_leaf(table) ? OP_TRUNCATE_PARTITION : OP_TRUNCATE,
+    ok = copier_publish_mark(copier, table_is_leaf(table) ? OP_TRUNCATE_PARTITION : OP_TRUNCATE,
                              table, error) &&
          job_publish_start(copier, chunk, error);
     while (ok && fetcher->copying) {
@@ -113,12 +135,15 @@ static bool read_whole(Copier *copier, Job *job, Chunk *chunk, Error *error)
         ok = fetch_rows(fetcher, chunk, chunk_budget(copier), error);
         spend(copier, began, chunk->values.size);
         ok = ok && job_publish_rows(copier, chunk, error) &&
-             breathe_until(copier, copier->next_read, error);
+             breathe_until(copier, copier->paid_until, error);
     }
     fetcher->connection->on_wait = NULL;
     buffer_free(&chunk->values);
     fetch_end(fetcher);
-    return ok;
+    if (ok || !fetch_met_lock(error))
+        return ok;
+    restart(copier, job, "its TOAST index is locked")->not_before = clock_now() + RESTART_PAUSE;
+    return true;
 }
 
 static size_t count_values(Bytes cursor)
@@ -164,21 +189,26 @@ static void advance_job(Copier *copier, Job *job, const Chunk *chunk)
     buffer_add(&job->cursor, chunk->cursor.data, chunk->cursor.size);
 }
 
-/* A stored key may no longer cast to its column, as when an enum's label has been renamed. */
+/* A stored key may no longer cast, as when an enum's label or a regclass has been renamed. */
 static bool is_stale_key(const Error *error)
 {
-    return strncmp(error->sqlstate, "22", 2) == 0 && error->kind != ERROR_OPERATOR;
+    return (strncmp(error->sqlstate, "22", 2) == 0 && error->kind != ERROR_OPERATOR) ||
+           (strncmp(error->sqlstate, "42", 2) == 0 && !error_has_sqlstate(error, "42501"));
 }
 
 /* Takes the chunk. */
 static bool end_failed_read(Copier *copier, Job *job, Chunk *chunk, bool used_keys, Error *error)
 {
+    bool locked = fetch_met_lock(error);
+    bool stale = used_keys && is_stale_key(error);
+
+    if (locked)
+        put_off(job, chunk, "a lock");
+    else if (stale)
+        restart(copier, job, "a key that was stored cannot be looked up")->lost_cursors++;
     chunk_free(chunk);
     fetch_end(&copier->fetcher);
-    if (!used_keys || !is_stale_key(error))
-        return false;
-    job_restart(copier, job->id, "a key that was stored cannot be looked up");
-    return true;
+    return locked || stale;
 }
 
 bool read_next_chunk(Copier *copier, Job *job, Error *error)
@@ -198,15 +228,19 @@ bool read_next_chunk(Copier *copier, Job *job, Error *error)
         job_restart(copier, job->id, "its file, key or name has changed");
         return true;
     }
-    if (!relation_has_order(chunk->relation))
-        return read_whole(copier, job, chunk, error);
+    if (!can_resume(job, chunk))
+        return fetch_ask_all(&copier->fetcher, chunk, error)
+                   ? read_whole(copier, job, chunk, error)
+                   : end_failed_read(copier, job, chunk, false, error);
     chunk->starts_copy = job->shape == 0;
     if (!fetch_ask_after(&copier->fetcher, chunk, buffer_bytes(&job->cursor), depth, job->limit,
                          error))
         return end_failed_read(copier, job, chunk, depth > 0, error);
     /* While the server works on this chunk. Our own job cannot end there: it has rows left. */
-    if (!job_publish_passed(copier, error))
-        return end_failed_read(copier, job, chunk, false, error);
+    if (!job_publish_passed(copier, error)) {
+        chunk_free(chunk);
+        return false;
+    }
     if (!fill_chunk(copier, job, chunk, depth, error))
         return end_failed_read(copier, job, chunk, depth > 0, error);
     fetch_end(&copier->fetcher);
