@@ -129,8 +129,36 @@ def notification() -> Iterator[list[bytes]]:
     yield [struct.pack(">BBI", 1, 0, 0) + b"c" * 252 + b"\0"]
 
 
+def text() -> Iterator[list[bytes]]:
+    samples = [  # in the order of the types in fuzz_text.c
+        "t",
+        "\\x00ff",
+        "-9223372036854775808",
+        'a\t"é"\n',
+        '{"a": 1}',
+        "1e-45",
+        "-Infinity",
+        "4714-11-24 BC",
+        "24:00:00",
+        "294247-01-10 04:00:54.775807",
+        "0044-03-15 12:00:00.5+00 BC",
+        "-1 years -2 mons +3 days -2562047788:00:54.775808",
+        "01:02:03.4-15:59:59",
+        "12.50",
+        "00010203-0405-0607-0809-0a0b0c0d0e0f",
+        "(1,2)",
+    ]
+    escapes = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n"})
+    for kind, sample in enumerate(samples):
+        element = '"' + sample.replace("\\", "\\\\").replace('"', '\\"') + '"'
+        array = "[0:1][1:1]={{" + element + "},{NULL}}"
+        for choice, value in [(kind, sample), (kind | 0x20, array)]:
+            line = f"key\t{value.translate(escapes)}\n"
+            yield [bytes([choice]) + value.encode(), line.encode(), b"key\t\\N\n"]
+
+
 def main(folder: Path) -> None:
-    for target in (frames, notification, record, state, server):
+    for target in (frames, notification, record, state, server, text):
         (folder / target.__name__).mkdir(parents=True)
         for number, parts in enumerate(target()):
             (folder / target.__name__ / str(number)).write_bytes(SEPARATOR.join(parts))
