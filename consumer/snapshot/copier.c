@@ -62,7 +62,7 @@ void copier_close(Copier *copier)
     if (copier == NULL)
         return;
     remove_jobs(copier);
-    fetch_close(&copier->fetcher);
+    fetch_free(&copier->fetcher);
     recent_free(&copier->recent);
     free(copier->old_xids);
     free(copier);
@@ -90,6 +90,7 @@ static bool check_old_transactions(Copier *copier, Error *error)
 bool copier_make_round(Copier *copier, Error *error)
 {
     PGresult *result;
+    const char *snapshot;
     bool ok;
 
     if (copier->jobs.count == 0)
@@ -97,8 +98,12 @@ bool copier_make_round(Copier *copier, Error *error)
     if (copier->fetcher.standby)
         return true;
     result = connection_query_row(copier->connection, error, "SELECT pg_current_snapshot()");
-    ok = result != NULL && (recent_prune(&copier->recent, PQgetvalue(result, 0, 0)) ||
-                            fail(error, ERROR_FAILED, "cannot make sense of a snapshot"));
+    if (result == NULL)
+        return false;
+    snapshot = PQgetvalue(result, 0, 0);
+    ok = recent_prune(&copier->recent, snapshot)
+             ? fetch_note_snapshot(&copier->fetcher, copier->connection, snapshot, error)
+             : fail(error, ERROR_FAILED, "cannot make sense of the snapshot %s", snapshot);
     PQclear(result);
     return ok && check_old_transactions(copier, error);
 }

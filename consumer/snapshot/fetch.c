@@ -18,8 +18,14 @@
 void fetch_close(Fetcher *fetcher)
 {
     connection_close(fetcher->connection);
+    fetcher->connection = NULL;
+    fetcher->copying = false;
+}
+
+void fetch_free(Fetcher *fetcher)
+{
+    fetch_close(fetcher);
     free(fetcher->last_snapshot);
-    *fetcher = (Fetcher){.beside = fetcher->beside, .standby = fetcher->standby};
 }
 
 static bool connect_if_needed(Fetcher *fetcher, Error *error)
@@ -98,18 +104,22 @@ static Begun find_name(Fetcher *fetcher, uint32_t table_id, Chunk *chunk, Error 
     return chunk->name != NULL ? BEGUN : BEGUN_GONE;
 }
 
-/*
- * An equal snapshot sees the same commits, and keeps its position. Our own reading writes WAL that
- * nothing flushes soon, and the stream could not pass a later one for many seconds.
- */
+bool fetch_note_snapshot(Fetcher *fetcher, Connection *connection, const char *snapshot,
+                         Error *error)
+{
+    if (fetcher->last_snapshot != NULL && strcmp(fetcher->last_snapshot, snapshot) == 0)
+        return true;
+    if (!server_read_committed_end(connection, &fetcher->last_lsn, error))
+        return false;
+    free(fetcher->last_snapshot);
+    fetcher->last_snapshot = xstrdup(snapshot);
+    return true;
+}
+
 static bool bound_view(Fetcher *fetcher, const char *snapshot, View *view, Error *error)
 {
-    if (fetcher->last_snapshot == NULL || strcmp(fetcher->last_snapshot, snapshot) != 0) {
-        if (!server_read_committed_end(fetcher->connection, &fetcher->last_lsn, error))
-            return false;
-        free(fetcher->last_snapshot);
-        fetcher->last_snapshot = xstrdup(snapshot);
-    }
+    if (!fetch_note_snapshot(fetcher, fetcher->connection, snapshot, error))
+        return false;
     view->lsn = fetcher->last_lsn;
     return view_parse_snapshot(view, snapshot) ||
            fail(error, ERROR_FAILED, "cannot make sense of the snapshot %s", snapshot);

@@ -49,6 +49,15 @@ bool fetch_flushed_lsn(Fetcher *fetcher, Lsn *lsn, Error *error) MUST_CHECK;
 
 /* Gives up the connection, until it is needed again. */
 void fetch_close(Fetcher *fetcher);
+void fetch_free(Fetcher *fetcher);
+
+/*
+ * Finds a position that no commit in a primary's pg_snapshot ends after, and keeps it for equal
+ * ones. The earlier the better: open transactions and our own reading write WAL that nothing
+ * flushes soon, and the stream could not pass a later position for many seconds.
+ */
+bool fetch_note_snapshot(Fetcher *fetcher, Connection *connection, const char *snapshot,
+                         Error *error) MUST_CHECK;
 
 /* Whether a call failed for a lock, which may be on an index alone, as during REINDEX. */
 bool fetch_met_lock(const Error *error);
