@@ -18,6 +18,8 @@ static const Command commands[] = {
     {"wait", command_wait, "return once all that is committed is published", .needs = NEEDS_SINK},
     {"init", command_init, "create the slot and store its position, then exit",
      .needs = NEEDS_SINK},
+    {"doctor", command_doctor, "check PostgreSQL and Kafka, and print the fixes",
+     .needs = NEEDS_SINK},
     {"snapshot", command_snapshot, "have the rows of these tables published again",
      .needs = NEEDS_SINK, .arguments = "TABLE...", .min_arguments = 1, .max_arguments = 10000},
     {"position show", command_position_show, "show the stored position beside the slot's",

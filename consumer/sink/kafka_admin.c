@@ -174,6 +174,32 @@ bool kafka_create_topic(KafkaClient *client, const char *topic, TopicKind kind, 
            await_leaders(client, topic, true, partitions, error);
 }
 
+bool kafka_validate_topic(KafkaClient *client, const char *topic, TopicKind kind, Error *error)
+{
+    rd_kafka_NewTopic_t *plan = plan_topic(client->config, topic, kind, error);
+    rd_kafka_AdminOptions_t *options;
+    rd_kafka_event_t *event = NULL;
+    char problem[256];
+    bool ok;
+
+    if (plan == NULL)
+        return false;
+    options = allocated(rd_kafka_AdminOptions_new(client->handle, RD_KAFKA_ADMIN_OP_CREATETOPICS));
+    if (rd_kafka_AdminOptions_set_validate_only(options, 1, problem, sizeof(problem))) {
+        error_set(error, ERROR_FAILED, "cannot validate topic \"%s\": %s", topic, problem);
+    } else {
+        rd_kafka_queue_t *queue = allocated(rd_kafka_queue_new(client->handle));
+
+        rd_kafka_CreateTopics(client->handle, &plan, 1, options, queue);
+        event = await_answer(client, queue, "validate a topic", error);
+    }
+    rd_kafka_AdminOptions_destroy(options);
+    rd_kafka_NewTopic_destroy(plan);
+    ok = event != NULL && check_created(client, event, false, error);
+    rd_kafka_event_destroy(event);
+    return ok;
+}
+
 static int compare_names(const void *a, const void *b)
 {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
@@ -241,8 +267,21 @@ static rd_kafka_resp_err_t read_settings(rd_kafka_event_t *event, TopicSettings 
             settings->max_message_bytes = strtoll(value, NULL, 10);
         else if (value != NULL && strcmp(name, "cleanup.policy") == 0)
             print_to(settings->cleanup_policy, sizeof(settings->cleanup_policy), "%s", value);
+        else if (value != NULL && strcmp(name, "unclean.leader.election.enable") == 0)
+            settings->unclean_election = strcmp(value, "true") == 0;
     }
     return rd_kafka_ConfigResource_error(resources[0]);
+}
+
+static rd_kafka_event_t *ask_settings(KafkaClient *client, rd_kafka_ResourceType_t type,
+                                      const char *name, const char *doing, Error *error)
+{
+    rd_kafka_ConfigResource_t *resource = allocated(rd_kafka_ConfigResource_new(type, name));
+    rd_kafka_queue_t *queue = allocated(rd_kafka_queue_new(client->handle));
+
+    rd_kafka_DescribeConfigs(client->handle, &resource, 1, NULL, queue);
+    rd_kafka_ConfigResource_destroy(resource);
+    return await_answer(client, queue, doing, error);
 }
 
 bool kafka_describe_topic(KafkaClient *client, const char *topic, TopicSettings *settings,
@@ -251,15 +290,10 @@ bool kafka_describe_topic(KafkaClient *client, const char *topic, TopicSettings 
     Millis deadline = clock_now() + KAFKA_REQUEST_TIMEOUT;
 
     for (;;) {
-        rd_kafka_ConfigResource_t *resource =
-            allocated(rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic));
-        rd_kafka_queue_t *queue = allocated(rd_kafka_queue_new(client->handle));
-        rd_kafka_event_t *event;
+        rd_kafka_event_t *event =
+            ask_settings(client, RD_KAFKA_RESOURCE_TOPIC, topic, "read a topic's settings", error);
         rd_kafka_resp_err_t code;
 
-        rd_kafka_DescribeConfigs(client->handle, &resource, 1, NULL, queue);
-        rd_kafka_ConfigResource_destroy(resource);
-        event = await_answer(client, queue, "read a topic's settings", error);
         if (event == NULL)
             return false;
         code = read_settings(event, settings);
@@ -272,6 +306,38 @@ bool kafka_describe_topic(KafkaClient *client, const char *topic, TopicSettings 
         if (!pause_for(PROPAGATION_POLL, error))
             return false;
     }
+}
+
+bool kafka_describe_broker(KafkaClient *client, int32_t broker, BrokerSettings *settings,
+                           Error *error)
+{
+    const rd_kafka_ConfigResource_t **resources;
+    const rd_kafka_ConfigEntry_t **entries = NULL;
+    rd_kafka_event_t *event;
+    size_t count;
+    size_t entry_count = 0;
+    char id[16];
+
+    print_to(id, sizeof(id), "%d", (int)broker);
+    event = ask_settings(client, RD_KAFKA_RESOURCE_BROKER, id, "read a broker's settings", error);
+    if (event == NULL)
+        return false;
+    resources = rd_kafka_DescribeConfigs_result_resources(
+        rd_kafka_event_DescribeConfigs_result(event), &count);
+    if (count == 1)
+        entries = rd_kafka_ConfigResource_configs(resources[0], &entry_count);
+    *settings = (BrokerSettings){0};
+    for (size_t i = 0; i < entry_count; i++) {
+        const char *name = rd_kafka_ConfigEntry_name(entries[i]);
+        const char *value = rd_kafka_ConfigEntry_value(entries[i]);
+
+        if (value != NULL && strcmp(name, "transaction.max.timeout.ms") == 0)
+            settings->max_transaction_timeout = strtoll(value, NULL, 10);
+        else if (value != NULL && strcmp(name, "transaction.state.log.replication.factor") == 0)
+            settings->transaction_replicas = strtoll(value, NULL, 10);
+    }
+    rd_kafka_event_destroy(event);
+    return true;
 }
 
 static bool names_collide(const char *a, const char *b)

@@ -287,6 +287,7 @@ bool kafka_fail(KafkaClient *client, rd_kafka_resp_err_t code, Error *error, con
         print_to(cause, sizeof(cause), "a record for \"%s\" was not delivered: %s",
                  client->delivery_topic, rd_kafka_err2str(code));
     }
+    client->failure = code;
     error_set(error, ERROR_TRANSIENT, "%s: %s", doing, cause);
     if (code == RD_KAFKA_RESP_ERR__MSG_TIMED_OUT || code == RD_KAFKA_RESP_ERR__FENCED)
         return error_advise(error, ERROR_TRANSIENT,

@@ -26,6 +26,8 @@ typedef struct KafkaClient {
     bool all_brokers_down;
     rd_kafka_resp_err_t connection_error; /* the latest one */
     char connection_problem[512];
+
+    rd_kafka_resp_err_t failure; /* what kafka_fail() last put into words */
 } KafkaClient;
 
 /* A transactional producer. Nothing is fenced until its transactions are initialised. */

@@ -85,6 +85,11 @@ class KafkaNode:
         tool = ["java", *_QUICK_JVM, *_COMMON_JVM, "kafka.tools.StorageTool"]
         run([*tool, "format", f"--cluster-id={cluster_id}", "-c", self._properties])
 
+    def configure(self, settings: Settings) -> None:
+        """For the next start. Of two lines with one key, the later counts."""
+        with self._properties.open("a") as properties:
+            properties.writelines(f"{k}={v}\n" for k, v in settings.items())
+
     @property
     def running(self) -> bool:
         return self.process is not None and self.process.running
@@ -167,7 +172,9 @@ class Kafka:
         for node in self.nodes:
             node.kill()
 
-    def restart(self) -> None:
-        """SIGKILL every node and start it again, with its data and ports."""
+    def restart(self, settings: Settings | None = None) -> None:
+        """SIGKILL every node and start it again, with its data and ports, and any new settings."""
         self.kill()
+        for node in self.nodes:
+            node.configure(settings or {})
         self.start()

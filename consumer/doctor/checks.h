@@ -1,0 +1,69 @@
+/* The checks, and what they share. Each adds its findings, and fails only if it could not look. */
+#ifndef WALFERRY_DOCTOR_CHECKS_H
+#define WALFERRY_DOCTOR_CHECKS_H
+
+#include "doctor/findings.h"
+#include "source/slot.h"
+
+#define SQL_RELOAD "SELECT pg_reload_conf();"
+
+/* An ordinary table or a leaf that the selection picks. */
+typedef struct ExaminedTable {
+    char *name;   /* qualified and quoted for SQL */
+    char *schema; /* quoted for SQL */
+    char *topic;
+    bool unlogged;
+    bool schema_usable;
+    bool readable;
+    bool row_security;
+    bool keyed;
+    bool has_primary_key; /* one that could serve as the replica identity */
+    bool full_identity;
+    bool toasts; /* it has a column that can be stored out of line */
+} ExaminedTable;
+
+typedef struct Examination {
+    const Config *config;
+    Findings *findings;
+
+    Connection *connection; /* an ordinary one; NULL if the server cannot be reached */
+    Server server;
+    Slot slot;
+    Buffer role;     /* quoted for SQL */
+    Buffer database; /* likewise */
+    bool superuser;
+    bool replicates;
+
+    ExaminedTable *tables; /* in the order of their topics */
+    size_t table_count;
+
+    bool state_readable; /* no finding stands in the way of reading the position */
+} Examination;
+
+/* server.c */
+bool check_wal_level(Examination *exam, Error *error);
+bool check_role(Examination *exam, Error *error);
+bool check_capacity(Examination *exam, Error *error);
+bool check_wal_limit(Examination *exam, Error *error);
+bool check_synchronous(Examination *exam, Error *error);
+
+/* failover.c */
+bool check_standby(Examination *exam, Error *error);
+bool check_failover(Examination *exam, Error *error);
+
+/* plugin.c */
+bool check_plugin(Examination *exam, Error *error);
+bool check_notifications(Examination *exam, Error *error);
+
+/* tables.c; the first fills `tables` */
+bool check_tables(Examination *exam, Error *error);
+bool check_excluded_columns(Examination *exam, Error *error);
+void free_examined_tables(Examination *exam);
+
+/* kafka.c */
+bool check_kafka(Examination *exam, Error *error);
+
+/* position.c */
+bool check_position(Examination *exam, Error *error);
+
+#endif

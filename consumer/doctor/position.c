@@ -1,0 +1,60 @@
+/* The read-only part of a start: the stored position, held against the server and the slot. */
+#include <stdlib.h>
+
+#include "doctor/checks.h"
+#include "pipeline/checks.h"
+#include "pipeline/topic_names.h"
+
+/* Lost state and a mistyped prefix look like a first start. */
+static bool check_unused(Examination *exam, Session *session, Error *error)
+{
+    const SinkConfig *config = &exam->config->sink;
+    char *topic = NULL;
+
+    if (session->state.status != STATE_ABSENT)
+        return true;
+    if (!session->sink->ops->find_data(session->sink, is_event_topic, &topic, error))
+        return false;
+    if (topic != NULL || (config->to_stdout && session->slot.exists))
+        finding_add_step(
+            findings_add(exam->findings, "position-missing", SEVERITY_ERROR,
+                         "check sink.topic_prefix or --state-file; if it is right, adopt the slot, "
+                         "which may repeat or miss changes",
+                         "there is no state in %s, but %s%s", session->sink->state_location,
+                         topic != NULL ? "there is data in " : "the slot exists",
+                         topic != NULL ? topic : ""),
+            STEP_SHELL, "walferry init --adopt");
+    free(topic);
+    return true;
+}
+
+static bool examine(Examination *exam, Session *session, Error *error)
+{
+    if (!session_inspect(session, error) || !session_read_state(session, error))
+        return false;
+    if (check_pipeline(session, error))
+        return check_unused(exam, session, error);
+    if (error->sqlstate[0] != '\0' || error->kind == ERROR_UNREACHABLE)
+        return false;
+    (void)findings_add_error(exam->findings, "position-refused", SEVERITY_ERROR, error);
+    return true;
+}
+
+bool check_position(Examination *exam, Error *error)
+{
+    const SourceConfig *source = &exam->config->source;
+    /* Only a timeline's history takes a sender, and a running daemon may hold the last one. */
+    bool needs_sender = source->transport == TRANSPORT_STREAM && exam->server.timeline > 1 &&
+                        !exam->superuser;
+    Session session;
+    bool ok;
+
+    if (!exam->state_readable || !exam->replicates)
+        return true;
+    session_open(&session, exam->config);
+    session.connection = connection_open_beside(
+        exam->connection, needs_sender ? CONNECTION_REPLICATION : CONNECTION_ORDINARY, error);
+    ok = session.connection != NULL && examine(exam, &session, error);
+    session_close(&session);
+    return ok;
+}
