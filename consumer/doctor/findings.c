@@ -91,9 +91,11 @@ void finding_add_step(Finding *finding, StepKind kind, const char *format, ...)
     va_start(arguments, format);
     text = format_text(format, arguments);
     va_end(arguments);
-    if (finding->step_count > 0 && !strcmp(finding->steps[finding->step_count - 1].text, text)) {
-        free(text);
-        return;
+    for (size_t i = 0; i < finding->step_count; i++) {
+        if (strcmp(finding->steps[i].text, text) == 0) {
+            free(text);
+            return;
+        }
     }
     finding->steps = xrealloc(finding->steps, finding->step_count + 1, sizeof(Step));
     finding->steps[finding->step_count++] = (Step){kind, text};

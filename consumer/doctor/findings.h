@@ -54,7 +54,7 @@ Finding *findings_add_once(Findings *findings, const char *id, Severity severity
 /* NULL if there is none with this id. */
 Finding *findings_find(const Findings *findings, const char *id);
 
-/* A step that repeats the one before is left out. */
+/* A step that the finding has already is left out. */
 void finding_add_step(Finding *finding, StepKind kind, const char *format, ...) PRINTF_LIKE(3, 4);
 
 size_t findings_count(const Findings *findings, Severity severity);

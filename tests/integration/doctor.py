@@ -20,6 +20,11 @@ from harness import Database, Pipeline, wait_until
 
 Finding = dict[str, Any]
 
+_RESOURCES = {
+    "--topic": ResourceType.TOPIC,
+    "--transactional-id": ResourceType.TRANSACTIONAL_ID,
+    "--cluster": ResourceType.BROKER,
+}
 _OPERATIONS = {operation.name.replace("_", ""): operation for operation in AclOperation}
 
 
@@ -90,7 +95,7 @@ def run_shell(pipeline: Pipeline, command: str) -> None:
         assert words == ["install-plugin"]
         pipeline.db.server.installation.install_plugin()
     else:
-        {"kafka-acls.sh": _add_acls, "kafka-configs.sh": _alter_topic}[program](words)
+        {"kafka-acls.sh": add_acls, "kafka-configs.sh": _alter_topic}[program](words)
 
 
 def _after(words: list[str], flag: str) -> list[str]:
@@ -101,13 +106,13 @@ def _admin(words: list[str]) -> AdminClient:
     return AdminClient({"bootstrap.servers": _after(words, "--bootstrap-server")[0]})
 
 
-def _add_acls(words: list[str]) -> None:
+def add_acls(words: list[str]) -> None:
     assert "--add" in words
-    topic = "--topic" in words
+    (flag,) = _RESOURCES.keys() & words
     bindings = [
         AclBinding(
-            ResourceType.TOPIC if topic else ResourceType.TRANSACTIONAL_ID,
-            _after(words, "--topic" if topic else "--transactional-id")[0],
+            _RESOURCES[flag],
+            "kafka-cluster" if flag == "--cluster" else _after(words, flag)[0],
             ResourcePatternType[_after(words, "--resource-pattern-type")[0].upper()],
             _after(words, "--allow-principal")[0],
             "*",

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 import pytest
-from doctor import await_clear, cure, errors, examine, find, run_shell
+from doctor import add_acls, await_clear, cure, errors, examine, find, run_shell
 
 from harness import Database, Kafka, Pipeline, wait_until
 from harness.paths import scratch_folder
@@ -22,6 +22,11 @@ AUTHORIZER = {
 @pytest.fixture(scope="module")
 def guarded_kafka() -> Iterator[Kafka]:
     with scratch_folder() as folder, Kafka(folder, settings=AUTHORIZER) as kafka:
+        # Enough for the broker and these tests. Create on the cluster would cover every topic.
+        add_acls(
+            f"--bootstrap-server {kafka.brokers} --add --allow-principal User:ANONYMOUS --cluster "
+            "--operation ClusterAction --operation Alter --resource-pattern-type literal".split()
+        )
         yield kafka
 
 
