@@ -70,11 +70,12 @@ static bool judge_settings(Examination *exam, const Cluster *cluster, const char
                        cluster, topic, "unclean.leader.election.enable=false");
     if (kind != TOPIC_STATE || strcmp(settings->cleanup_policy, "compact") == 0)
         return true;
-    add_alteration(findings_add(exam->findings, "state-not-compacted", SEVERITY_ERROR,
-                                "make it compacted only",
-                                "topic %s has cleanup.policy=%s, so Kafka would delete the position",
-                                topic, settings->cleanup_policy),
-                   cluster, topic, "cleanup.policy=compact");
+    add_alteration(
+        findings_add(exam->findings, "state-not-compacted", SEVERITY_ERROR,
+                     "make it compacted only",
+                     "topic %s has cleanup.policy=%s, so Kafka would delete the position", topic,
+                     settings->cleanup_policy),
+        cluster, topic, "cleanup.policy=compact");
     return false;
 }
 

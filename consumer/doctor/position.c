@@ -44,8 +44,8 @@ bool check_position(Examination *exam, Error *error)
 {
     const SourceConfig *source = &exam->config->source;
     /* Only a timeline's history takes a sender, and a running daemon may hold the last one. */
-    bool needs_sender = source->transport == TRANSPORT_STREAM && exam->server.timeline > 1 &&
-                        !exam->superuser;
+    bool needs_sender =
+        source->transport == TRANSPORT_STREAM && exam->server.timeline > 1 && !exam->superuser;
     Session session;
     bool ok;
 

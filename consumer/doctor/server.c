@@ -23,9 +23,10 @@ bool check_wal_level(Examination *exam, Error *error)
     verdict = decoding_decide(&facts);
     if (verdict.problem == NULL)
         return true;
-    finding = findings_add(
-        exam->findings, verdict.decoding == DECODING_NEEDS_PRIMARY ? "standby-too-old" : "wal-level",
-        SEVERITY_ERROR, verdict.fix, "%s", verdict.problem);
+    finding =
+        findings_add(exam->findings,
+                     verdict.decoding == DECODING_NEEDS_PRIMARY ? "standby-too-old" : "wal-level",
+                     SEVERITY_ERROR, verdict.fix, "%s", verdict.problem);
     if (verdict.sql != NULL) {
         finding_add_step(finding, STEP_SQL, "%s", verdict.sql);
         add_restart(finding);

@@ -99,10 +99,10 @@ static void check_privileges(Examination *exam, const ExaminedTable *table)
 
     if (table->schema_usable && table->readable)
         return;
-    finding = findings_add_once(exam->findings, "table-unreadable",
-                                severity_of_unreadable(exam->config),
-                                "grant the rights, or use source.exclude_tables",
-                                "the role may not read, and so cannot copy", table->name);
+    finding =
+        findings_add_once(exam->findings, "table-unreadable", severity_of_unreadable(exam->config),
+                          "grant the rights, or use source.exclude_tables",
+                          "the role may not read, and so cannot copy", table->name);
     if (!table->schema_usable)
         finding_add_step(finding, STEP_PRIMARY_SQL, "GRANT USAGE ON SCHEMA %s TO %s;",
                          table->schema, role);

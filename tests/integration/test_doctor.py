@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from doctor import await_clear, cure, errors, examine, find, run_shell
 
+from doctor import await_clear, cure, errors, examine, find, run_shell
 from harness import Database, Installation, Pipeline, Postgres, wait_until
 from harness.paths import ROOT, scratch_folder
 
@@ -57,7 +57,9 @@ def test_a_sound_set_up_has_no_findings_and_stays_untouched(patient: Pipeline) -
     next_xid = "SELECT pg_snapshot_xmax(pg_current_snapshot())::text"
     before = patient.db.value(next_xid)
     assert examine(patient) == {}
-    assert patient.command("doctor").stdout == "0 errors, 0 warnings: nothing found blocks a start\n"
+    assert (
+        patient.command("doctor").stdout == "0 errors, 0 warnings: nothing found blocks a start\n"
+    )
     assert patient.db.value(next_xid) == before
     assert patient.db.slot(patient.slot) is None
     assert patient.topics() == []

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 
 import pytest
-from doctor import add_acls, await_clear, cure, errors, examine, find, run_shell
 
+from doctor import add_acls, await_clear, cure, errors, examine, find, run_shell
 from harness import Database, Kafka, Pipeline, wait_until
 from harness.paths import scratch_folder
 from harness.ports import HOST, reserve_port
@@ -98,14 +98,16 @@ def test_transaction_timeout(pipeline: Pipeline) -> None:
 def test_rights(
     db: Database, new_pipeline: NewPipeline, guarded_kafka: Kafka, allowed: list[str]
 ) -> None:
-    """With no right Kafka hides a topic; with some it refuses to create it, or show its settings."""
+    """With no right Kafka hides a topic; with some it will not create it, or show its settings."""
     db.sql("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE routed (id int PRIMARY KEY)")
     pipeline = new_pipeline(db, guarded_kafka)
     pipeline.settings[f"routes.other_{pipeline.slot}"] = "routed"
     if "Read" in allowed:
         pipeline.command("init")
     for topic in (pipeline.prefix, f"other_{pipeline.slot}"):
-        allow(pipeline, "ANONYMOUS" if allowed else "other", f"--topic {topic}", *allowed or ["All"])
+        allow(
+            pipeline, "ANONYMOUS" if allowed else "other", f"--topic {topic}", *allowed or ["All"]
+        )
     allow(pipeline, "other", f"--transactional-id walferry-{pipeline.prefix}", "Write")
     await_finding(pipeline, "kafka-transaction-rights")
     assert len(cure(pipeline, "kafka-topic-rights", "error")["steps"]) == 2
