@@ -44,7 +44,8 @@ def test_faults_lose_repeat_and_reorder_nothing(new_postgres, new_kafka, new_pip
     cleanup.callback(load.kill)
     pipeline = new_pipeline(db, kafka)
     pipeline.settings |= settings
-    pipeline.command("init")
+    # `init` tries once, and new brokers can keep it idle for longer than the faults' short timeout.
+    pipeline.command("init", "--set", "source.timeout=60s")
     witness = Witness(db)
     load.start()
 

@@ -74,7 +74,7 @@ def test_a_first_start_has_every_phase_and_a_restart_only_its_own(pipeline, db, 
 
 
 def test_a_resumed_copy_counts_on(pipeline):
-    copy_slowly(pipeline, 3000, "100kB")
+    copy_slowly(pipeline, 3000, "200kB")
     first = pipeline.spawn("run")
     wait_until(lambda: any(c["rows_copied"] > 500 for c in first.trace.read()), "some rows")
     first.kill()
@@ -124,6 +124,7 @@ def test_a_copy_names_the_transaction_that_it_waits_for(pipeline, db, hold):
     assert daemon.wait_for_phase("streaming")["waiting_for"] is None
 
 
+@pytest.mark.slow
 def test_a_long_wait_is_logged_again_and_so_is_its_end(pipeline, db, hold):
     blocker, _ = hold(db)
     init = pipeline.spawn("init")
@@ -203,7 +204,7 @@ def test_a_spare_names_the_holder_and_a_recovery_is_a_new_attempt(pipeline, db):
 
 
 def test_a_terminal_gets_a_bar_that_goes_when_streaming_begins(pipeline, scratch):
-    copy_slowly(pipeline, 3000, "100kB")
+    copy_slowly(pipeline, 3000, "200kB")
     with Terminal(pipeline.arguments("run"), scratch / "run.log", columns=100) as terminal:
         terminal.wait_for_bar(
             r"^\[#+\.+\] copying tables \(\d+ s\): \d+ of ~3000 rows, \d+/s, \d+ s left, 0 of 1 "
