@@ -118,6 +118,18 @@ def test_rights(
     pipeline.assert_mirrors("t")
 
 
+def test_the_probe_registers_no_transactional_id(
+    db: Database, new_pipeline: NewPipeline, guarded_kafka: Kafka
+) -> None:
+    examined, started = new_pipeline(db, guarded_kafka), new_pipeline(db, guarded_kafka)
+    assert errors(examined) == []
+    started.command("init")
+    log = guarded_kafka.nodes[0].folder / "data" / "__transaction_state-0"
+    registered = b"".join(segment.read_bytes() for segment in log.glob("*.log"))
+    assert started.prefix.encode() in registered
+    assert examined.prefix.encode() not in registered
+
+
 @pytest.mark.slow
 def test_too_few_brokers(
     db: Database, new_pipeline: NewPipeline, new_kafka: Callable[..., Kafka]
