@@ -1,0 +1,156 @@
+"""A copy under every kind of change, with the daemon killed again and again."""
+
+import os
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from random import Random
+from threading import Event
+
+import psycopg
+import pytest
+
+from copying import (
+    assert_keyless_mirrors,
+    await_op,
+    count_ops,
+    read_from_standby,
+    so_far,
+    stored_rows,
+)
+from harness import wait_until
+
+SEED = int(os.environ.get("WALFERRY_TEST_SEED", "1"))
+PARTITIONS = 3
+WRITERS = 2
+MAX_TRANSACTIONS = 20000  # for each writer
+ROWS_PER_KILL = 2500
+
+# Original keys are even and new ones odd, so only the copy has a reason to read an even one.
+TABLES = """
+    CREATE TABLE note (n int, body text);
+    ALTER TABLE note REPLICA IDENTITY FULL, ALTER body SET STORAGE EXTERNAL;
+    INSERT INTO note SELECT g / 2, repeat('n', CASE WHEN g % 50 = 0 THEN 3000 ELSE 1 END)
+        FROM generate_series(1, 200) g;
+    CREATE TABLE item (id int PRIMARY KEY, hits int, body text);
+    ALTER TABLE item ALTER body SET STORAGE EXTERNAL;
+    INSERT INTO item SELECT 2 * g, 0, repeat(md5(g::text), CASE WHEN g % 10 = 0 THEN 80 ELSE 1 END)
+        FROM generate_series(1, {rows}) g
+"""
+
+
+def random_change(rng, rows, near):
+    """Half go near the copy's cursor, where a misplaced chunk would do harm."""
+
+    def place():
+        return near + rng.randrange(-50, 150) if rng.random() < 0.5 else rng.randrange(rows)
+
+    def row(condition="true"):
+        return f"id = (SELECT min(id) FROM item WHERE id >= {2 * place()} AND {condition})"
+
+    fresh = 2 * place() + 1
+    body = f"repeat('{rng.getrandbits(32):08x}', {rng.choice([1, 400])})"
+    note = f"ctid = (SELECT min(ctid) FROM note WHERE n = {rng.randrange(100)})"
+    return rng.choice(
+        [
+            f"INSERT INTO item VALUES ({fresh}, 0, {body})",
+            f"UPDATE item SET hits = hits + 1 WHERE {row()}",
+            f"UPDATE item SET hits = hits + 1 WHERE {row('octet_length(body) > 99')}",
+            f"UPDATE item SET body = {body} WHERE {row()}",
+            f"UPDATE item SET id = {fresh} WHERE {row()}",
+            f"UPDATE item SET id = {fresh} WHERE {row('octet_length(body) > 99')}",
+            f"DELETE FROM item WHERE {row()}",
+            f"INSERT INTO note VALUES ({rng.randrange(100)}, {body})",
+            f"UPDATE note SET n = {rng.randrange(100)} WHERE {note}",
+            f"DELETE FROM note WHERE {note}",
+        ]
+    )
+
+
+@contextmanager
+def load(db, rows, progress):
+    stop = Event()
+
+    def write(number):
+        rng = Random(f"{SEED} {number}")
+        with db.connect() as session:
+            session.execute("SET deadlock_timeout = '20ms'")
+            session.execute(f"SET synchronous_commit = {'on' if number else 'off'}")
+            while not stop.is_set() and progress[number] < MAX_TRANSACTIONS:
+                changes = [random_change(rng, rows, progress["rows"]) for _ in range(3)]
+                with suppress(psycopg.errors.UniqueViolation, psycopg.errors.DeadlockDetected):
+                    # The pause keeps the transaction open while chunks are read.
+                    session.execute(";".join([*changes, "SELECT pg_sleep(0.01)"]))
+                progress[number] += 1
+
+    with ThreadPoolExecutor(WRITERS) as pool:
+        writers = [pool.submit(write, number) for number in range(WRITERS)]
+        try:
+            yield
+        finally:
+            stop.set()
+    for writer in writers:
+        writer.result()
+
+
+def kill_repeatedly(pipeline, kills, progress):
+    """Each daemon gets further than the last. Every fourth dies in a keyless copy, or near it."""
+    item = pipeline.db.value("SELECT 'item'::regclass::oid")
+    for number in range(kills):
+        if number % 4 == 3:
+            starts = count_ops(so_far(pipeline, "note"))["snapshot_start"]
+            pipeline.command("snapshot", "note")
+        daemon = pipeline.spawn("run")
+        if number % 4 == 3:
+            await_op(pipeline, "note", "snapshot_start", starts + 1)
+        else:
+            before = progress["rows"]
+
+            def advanced(daemon=daemon, before=before):
+                daemon.require_running()
+                progress["rows"] = stored_rows(pipeline, item)
+                return progress["rows"] > before + 200
+
+            wait_until(advanced, "the copy to advance")
+        daemon.kill()
+        progress["rows"] = stored_rows(pipeline, item)
+        assert progress["rows"] > 0, "the copy ended before the last kill"
+
+
+@pytest.mark.parametrize("kills", [4, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "source", ["primary", pytest.param("standby", marks=pytest.mark.newer_server(16))]
+)
+def test_kills_under_load(new_postgres, new_pipeline, source, kills):
+    rows = ROWS_PER_KILL * kills
+    db = new_postgres().create_database()
+    db.sql(TABLES.format(rows=rows))
+    standby = source == "standby" and new_postgres({"hot_standby_feedback": "on"}, db.server)
+    pipeline = new_pipeline(db)
+    pipeline.settings |= {"snapshot.mode": "initial", "sink.partitions": PARTITIONS}
+    pipeline.settings |= {"snapshot.chunk_size": "16kB", "snapshot.max_rate": "256kB"}
+    if standby:
+        read_from_standby(pipeline, standby)
+    else:
+        pipeline.command("init")
+
+    progress = Counter()
+    with load(db, rows, progress):
+        kill_repeatedly(pipeline, kills, progress)
+        pipeline.settings |= {"snapshot.chunk_size": "256kB", "snapshot.max_rate": 0}
+        pipeline.spawn("run")
+        pipeline.wait(timeout=180)
+    db.sql("INSERT INTO note VALUES (0, 'flushes the asynchronous commits')")
+    if standby:
+        standby.catch_up_with(db.server)
+    pipeline.wait()
+
+    pipeline.assert_mirrors("item")
+    assert_keyless_mirrors(pipeline, "note")
+    records = pipeline.records("item")
+    ops = count_ops(records)
+    assert ops["snapshot_start"] == ops["snapshot_end"] == PARTITIONS
+    reads = Counter(record.row_key["id"] for record in records if record.op == "read")
+    assert [key for key, times in reads.items() if key % 2 == 0 and times > 1] == []
+    assert min(ops["insert"], ops["update"], ops["delete"]) > kills
+    print(f"seed {SEED}, {kills} kills, {progress[0] + progress[1]} transactions: {dict(ops)}")
