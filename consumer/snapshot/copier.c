@@ -211,8 +211,7 @@ static bool retire_covers(Copier *copier, Error *error)
 
         id = job->id;
         left -= cover != NULL;
-        if (cover != NULL &&
-            copier->state->position.lsn >= lsn_max(cover->view.lsn, cover->view.unsure_until)) {
+        if (cover != NULL && copier->state->position.lsn >= view_end(&cover->view)) {
             if (!job_publish_end(copier, cover, error))
                 return false;
             job_remove(copier, id);
@@ -302,7 +301,7 @@ static void reread_if_needed(Copier *copier, const Event *update)
         !has_unchanged(update->after))
         return;
     job = id_map_find(&copier->jobs, id);
-    if (job == NULL && config->snapshot.mode == SNAPSHOT_NEVER && !config->source.refetch_unchanged)
+    if (job == NULL && plan_rereads_only_in_copies(config))
         return;
     /* A copy that has read nothing yet will see this row. */
     if (job != NULL && !job->all_read && job->shape == 0)
@@ -321,7 +320,7 @@ static void recopy_wiped_leaves(Copier *copier, const Event *truncate)
 
     for (uint32_t id = 0; (job = id_map_next(&copier->jobs, id)) != NULL;) {
         id = job->id;
-        if (job->cover != NULL && job->cover->relation->root_id == truncate->table->id &&
+        if (job->read_whole && job->cover->relation->root_id == truncate->table->id &&
             id != truncate->table->id)
             job_restart(copier, id, "its root was truncated");
     }
@@ -333,7 +332,7 @@ static bool is_covered(Copier *copier, const Event *change)
 
     if (change->op == OP_TRUNCATE)
         recopy_wiped_leaves(copier, change);
-    if (job == NULL || job->cover == NULL || change->op == OP_REWRITE)
+    if (job == NULL || !job->read_whole || change->op == OP_REWRITE)
         return false;
     if (view_sees(&job->cover->view, change))
         return true;

@@ -75,6 +75,13 @@ void job_hold(Copier *copier, Chunk *chunk)
     *link = chunk;
 }
 
+void job_keep_cover(Copier *copier, Job *job, Chunk *chunk)
+{
+    job->cover = chunk;
+    job->all_read = true;
+    copier->covers++;
+}
+
 static Event next_event(Copier *copier, Op op, const Table *table, int64_t time)
 {
     return (Event){.op = op,
@@ -135,26 +142,39 @@ static void note_published(Copier *copier, const Chunk *chunk)
         table->rereads.size -= chunk->reread_bytes;
         memmove(table->rereads.data, table->rereads.data + chunk->reread_bytes,
                 table->rereads.size);
-    } else {
+    } else if (chunk->rows > 0) {
         table->copy.shape = chunk->relation->shape;
         table->copy.cursor.size = 0;
         buffer_add(&table->copy.cursor, chunk->cursor.data, chunk->cursor.size);
     }
 }
 
+/* A key change that the chunk saw, and that is yet to come, may have moved a row out of its way. */
+static bool ends_too_early(const Copier *copier, const Chunk *chunk)
+{
+    return chunk->ends_copy && plan_rereads_only_in_copies(copier->config) &&
+           copier->state->position.lsn < view_end(&chunk->view);
+}
+
 /* Nothing commits in between, so the cursor is stored with exactly these rows. */
 bool job_publish_first(Copier *copier, Error *error)
 {
     Chunk *chunk = copier->held;
+    uint32_t id = chunk->relation->table->id;
     bool ok;
 
     copier->held = chunk->next;
     note_published(copier, chunk);
     ok = (!chunk->starts_copy || job_publish_start(copier, chunk, error)) &&
-         job_publish_rows(copier, chunk, error) &&
-         (!chunk->ends_copy || job_publish_end(copier, chunk, error));
+         job_publish_rows(copier, chunk, error);
+    if (ends_too_early(copier, chunk)) {
+        job_keep_cover(copier, id_map_find(&copier->jobs, id), chunk);
+        buffer_free(&chunk->values);
+        return ok;
+    }
+    ok = ok && (!chunk->ends_copy || job_publish_end(copier, chunk, error));
     if (chunk->ends_copy || chunk->reread_bytes > 0)
-        job_sync(copier, chunk->relation->table->id);
+        job_sync(copier, id);
     chunk_free(chunk);
     return ok;
 }

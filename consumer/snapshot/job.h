@@ -20,8 +20,9 @@ typedef struct Job {
     Millis not_before;
     Millis next_complaint;
 
-    /* A table that was read whole: its view and description, until the stream has passed that. */
+    /* The last view and description of a copy that ends only once the stream has passed that. */
     Chunk *cover;
+    bool read_whole; /* so the changes that the cover saw are left out */
 } Job;
 
 struct Copier {
@@ -57,6 +58,7 @@ void job_sync(Copier *copier, uint32_t table_id);
 void job_remove(Copier *copier, uint32_t table_id);
 void job_restart(Copier *copier, uint32_t table_id, const char *why);
 void job_hold(Copier *copier, Chunk *chunk);
+void job_keep_cover(Copier *copier, Job *job, Chunk *chunk);
 bool job_publish_rows(Copier *copier, Chunk *chunk, Error *error) MUST_CHECK;
 bool job_publish_start(Copier *copier, const Chunk *chunk, Error *error) MUST_CHECK;
 bool job_publish_end(Copier *copier, const Chunk *chunk, Error *error) MUST_CHECK;

@@ -41,6 +41,11 @@ bool plan_lacks_rows(const Config *config, const TableState *table, bool selecti
             !pattern_list_is_empty(config->source.exclude_tables));
 }
 
+bool plan_rereads_only_in_copies(const Config *config)
+{
+    return config->snapshot.mode == SNAPSHOT_NEVER && !config->source.refetch_unchanged;
+}
+
 static bool follow_table(State *state, const Config *config, const CatalogTable *found,
                          bool selection_is_new)
 {

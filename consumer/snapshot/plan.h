@@ -17,6 +17,9 @@ void plan_cancel(State *state, uint32_t table_id);
  */
 bool plan_lacks_rows(const Config *config, const TableState *table, bool selection_is_new);
 
+/* Whether a key change's unchanged values are read again only while the table is being copied. */
+bool plan_rereads_only_in_copies(const Config *config);
+
 /* Compares the state with the catalog. Returns whether any copy was added or cancelled. */
 bool plan_follow_catalog(State *state, const Config *config, const Catalog *catalog,
                          bool selection_is_new);

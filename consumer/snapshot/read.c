@@ -121,9 +121,8 @@ static bool read_whole(Copier *copier, Job *job, Chunk *chunk, Error *error)
     const Table *table = chunk->relation->table;
     bool ok;
 
-    job->cover = chunk;
-    job->all_read = true;
-    copier->covers++;
+    job_keep_cover(copier, job, chunk);
+    job->read_whole = true;
     fetcher->connection->on_wait = copier->output.breathe;
     fetcher->connection->on_wait_context = copier->output.context;
     ok = copier_publish_mark(copier, table_is_leaf(table) ? OP_TRUNCATE_PARTITION : OP_TRUNCATE,

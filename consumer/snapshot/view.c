@@ -39,6 +39,11 @@ bool view_sees(const View *view, const Event *event)
     return event->id.commit_lsn <= view->lsn && (view->standby || view_sees_xid(view, event->xid));
 }
 
+Lsn view_end(const View *view)
+{
+    return lsn_max(view->lsn, view->unsure_until);
+}
+
 void view_free(View *view)
 {
     free(view->running);

@@ -31,6 +31,9 @@ bool view_sees_xid(const View *view, uint64_t xid);
 /* For any event of a transaction. False also where the view is unsure. */
 bool view_sees(const View *view, const Event *event);
 
+/* A position that no commit it may have seen ends after. */
+Lsn view_end(const View *view);
+
 void view_free(View *view);
 
 #endif

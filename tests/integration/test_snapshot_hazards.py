@@ -4,7 +4,7 @@ import os
 import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -14,6 +14,8 @@ from harness.paths import scratch_folder
 
 KEYED = "PRIMARY KEY (id)"
 KEYLESS = "CHECK (true)"
+HAS_READ = """SELECT true FROM pg_stat_activity WHERE datname = current_database()
+              AND query = 'ROLLBACK' AND state = 'idle'"""
 either_table = pytest.mark.parametrize("key", [KEYED, KEYLESS], ids=["keyed", "keyless"])
 
 
@@ -215,13 +217,11 @@ def test_a_chunk_goes_out_before_a_change_that_it_did_not_see(pipeline, db):
     fill(db, 5)
     pipeline.start()
     pipeline.wait()
-    has_read = """SELECT true FROM pg_stat_activity WHERE datname = current_database()
-                  AND query = 'ROLLBACK' AND state = 'idle'"""
     with stalled_stream(pipeline), db.connect(autocommit=False) as unseen:
         unseen.execute("UPDATE item SET v = 'unseen' WHERE id = 1")
         db.sql("UPDATE item SET v = 'seen' WHERE id = 2")
         pipeline.command("snapshot", "item")
-        wait_until(lambda: db.value(has_read), "the chunk to be read")
+        wait_until(lambda: db.value(HAS_READ), "the chunk to be read")
     pipeline.wait()
     events = [(r.op, r.after.get("v")) for r in pipeline.records("item")]
     assert events[0] == ("update", "seen")
@@ -300,3 +300,64 @@ def test_an_oversize_row_stops_a_copy_as_it_does_the_stream(pipeline, db):
     db.sql("UPDATE item SET v = repeat('x', 2000)")
     pipeline.settings |= {"snapshot.mode": "initial", "source.max_row_size": "1kB"}
     assert "source.oversize = omit" in pipeline.command("run", expect=3).stderr
+
+
+def test_a_rewrite_that_commits_as_a_chunk_begins_does_not_hide_the_rows(pipeline, db):
+    fill(db, 5)
+    pipeline.start()
+    pipeline.wait()
+    with db.connect(autocommit=False) as session:
+        session.execute("SET statement_timeout = '60s'; ALTER TABLE item ALTER id TYPE bigint")
+        pipeline.command("snapshot", "item")
+        # On the server, to commit within the reader's lock_timeout.
+        session.execute("""DO $$ BEGIN
+            WHILE NOT EXISTS (SELECT FROM pg_locks WHERE relation = 'item'::regclass
+                              AND NOT granted) LOOP PERFORM pg_sleep(0.002); END LOOP;
+            END $$; COMMIT""")
+    pipeline.wait()
+    assert count_ops(pipeline.records("item"))["read"] == 5
+
+
+def test_a_key_change_that_the_last_chunk_saw_keeps_its_value(pipeline, db):
+    """The row moves behind the cursor, and an invisible commit sends the chunk out before that."""
+    fill(db, 20000)
+    fill(db, 1, table="other")
+    db.sql("""ALTER TABLE item ALTER v SET STORAGE EXTERNAL;
+              UPDATE item SET v = repeat('x', 3000) WHERE id = 20000""")
+    pipeline.settings["snapshot.max_rate"] = "8kB"
+    pipeline.start()
+    pipeline.command("snapshot", "item")
+    await_op(pipeline, "item", "read")
+    with ExitStack() as invisible, stalled_stream(pipeline):
+        invisible.enter_context(invisible_commit(db, "UPDATE other SET v = 'new'"))
+        with db.connect(autocommit=False) as session:
+            session.execute("UPDATE item SET id = 0 WHERE id = 20000")
+            session.execute("DELETE FROM item WHERE id > 1")
+            (moved,) = session.execute("SELECT clock_timestamp()::text").fetchone()
+        wait_until(lambda: db.value(f"{HAS_READ} AND query_start > %s", [moved]), "the last chunk")
+    pipeline.wait()
+    pipeline.assert_mirrors("item")
+
+
+@pytest.mark.newer_server(16)
+@either_table
+def test_a_commit_that_a_standby_may_or_may_not_show(pipeline, db, new_postgres, key):
+    """It has been received and not replayed. Only a keyless copy cannot live with the doubt."""
+    fill(db, 5, key)
+    standby = new_postgres({"hot_standby_feedback": "on"}, standby_of=db.server)
+    replica = read_from_standby(pipeline, standby)
+    pipeline.spawn("run")
+    replica.sql("SELECT pg_wal_replay_pause()")
+    wait_until(lambda: replica.value("SELECT pg_get_wal_replay_pause_state() = 'paused'"), "pause")
+    db.sql("UPDATE item SET v = 'new' WHERE id = 1")
+    received = "SELECT pg_last_wal_receive_lsn() >= %s::pg_lsn"
+    end = db.value("SELECT pg_current_wal_flush_lsn()::text")
+    wait_until(lambda: replica.value(received, [end]), "the commit to be received")
+    pipeline.command("snapshot", "item")
+    await_op(pipeline, "item", "read", 5)
+    replica.sql("SELECT pg_wal_replay_resume()")
+    standby.catch_up_with(db.server)
+    pipeline.wait()
+    assert_mirrors(pipeline, key)
+    assert count_ops(pipeline.records("item"))["snapshot_start"] == (1 if key == KEYED else 2)
+    standby.stop("immediate")
