@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 
 from harness import Database, Installation, Kafka, Pipeline, Postgres, Proxy, Topics
 from harness.installation import server_major
-from harness.paths import scratch_folder
+from harness.paths import daemon_binary, scratch_folder
 from harness.postgres import Settings
 from harness.process import tail
 
@@ -100,6 +101,12 @@ def cleanup(scratch: Path) -> Iterator[ExitStack]:
     """Undoes in reverse order what the factories below make, before `scratch` is removed."""
     with ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def private_binary(scratch: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """Daemons start throughout the run, and a build meanwhile must not change what is tested."""
+    monkeypatch.setenv("WALFERRY_BIN", str(shutil.copy(daemon_binary(), scratch)))
 
 
 @pytest.fixture

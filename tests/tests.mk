@@ -29,12 +29,14 @@ SEED ?= 1
 FAULTS ?= 200
 CHAOS_SET ?=
 
+SOAK_SECONDS ?= 1200
+
 FUZZ_RUNS ?= 100000
 FUZZ_SECONDS ?=
 FUZZ_LIMIT = $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-runs=$(FUZZ_RUNS) -seed=1)
 
 .PHONY: provision servers test test-all test-versions test-sanitized fuzz fuzz-seeds
-.PHONY: chaos lint demo bench test-broker
+.PHONY: chaos soak lint demo bench test-broker
 
 provision:
 	@$(PROVISION)
@@ -47,6 +49,7 @@ test-all: provision servers
 	@$(MAKE) --no-print-directory -j$$(nproc) unit
 	@$(MAKE) --no-print-directory test-versions
 	@$(MAKE) --no-print-directory test-sanitized
+	@$(MAKE) --no-print-directory soak
 
 servers:
 	@tests/harness/servers.sh $(patsubst $(CONDA_PG_CONFIG),%,$(filter $(CONDA_PG_CONFIG),$(PG_CONFIGS)))
@@ -80,6 +83,10 @@ chaos: provision
 	@$(MAKE) --no-print-directory -s -j$$(nproc) daemon plugin
 	WALFERRY_TEST_SEED='$(SEED)' WALFERRY_TEST_FAULTS='$(FAULTS)' \
 		$(PYTEST) -q -s tests/integration/test_chaos.py $(PYTEST_ARGS)
+
+soak: provision
+	@$(MAKE) --no-print-directory -s -j$$(nproc) daemon plugin
+	WALFERRY_TEST_SOAK_SECONDS='$(SOAK_SECONDS)' $(PYTEST) -q -s tests/integration/test_soak.py
 
 fuzz:
 	@$(PROVISION) fuzz

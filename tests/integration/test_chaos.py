@@ -2,25 +2,17 @@
 
 import os
 import shlex
-import shutil
 
 import pytest
 
 from harness.audit import Witness
 from harness.chaos import SETTINGS, TRANSPORTS, WEIGHTS, Chaos
 from harness.chaos_load import TABLES, Load
-from harness.paths import daemon_binary
 
 SEED = int(os.environ.get("WALFERRY_TEST_SEED", "1"))
 FAULTS = int(os.environ.get("WALFERRY_TEST_FAULTS", len(WEIGHTS)))
 EXTRA_SETTINGS = shlex.split(os.environ.get("WALFERRY_TEST_CHAOS_SET", ""))
 TIME_LIMIT = 300 + 15 * FAULTS
-
-
-@pytest.fixture
-def private_binary(scratch, monkeypatch):
-    """Daemons start throughout the run, and a build meanwhile must not change what is tested."""
-    monkeypatch.setenv("WALFERRY_BIN", str(shutil.copy(daemon_binary(), scratch)))
 
 
 def extra_settings():
