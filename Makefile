@@ -8,7 +8,7 @@ PREFIX ?= /usr/local
 BUILD ?= build
 CFLAGS ?= -O2 -g
 
-.PHONY: all daemon plugin install install-daemon install-plugin clean
+.PHONY: all daemon plugin install uninstall deb clean
 .DELETE_ON_ERROR:
 
 all: daemon plugin
@@ -25,7 +25,7 @@ $(GEN_SOURCES) $(GEN_SOURCES:.c=.h) &: $(PROTOS)
 
 # The daemon
 
-LIBRARIES := libpq rdkafka libprotobuf-c inih jansson zlib
+LIBRARIES := libpq rdkafka libprotobuf-c inih jansson zlib libsystemd
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla
 DAEMON_CPPFLAGS = -std=c11 -D_GNU_SOURCE -DWALFERRY_VERSION='"$(VERSION)"' \
 	-Iconsumer -Iproto -isystem $(GEN) \
@@ -43,6 +43,11 @@ $(BUILD)/obj/%.o: %.c | $(GEN_SOURCES)
 	@mkdir -p $(@D)
 	$(CC) $(DAEMON_CPPFLAGS) $(WARNINGS) $(CFLAGS) -MD -MP -c $< -o $@
 
+# For --version, since not every library can tell its own.
+BUILT_WITH = $(foreach name,$(LIBRARIES),$(name)-$(shell $(PKG_CONFIG) --modversion $(name)))
+%/cli/usage.o %/cli/usage.ok: DAEMON_CPPFLAGS += -DWALFERRY_BUILT_WITH='"$(BUILT_WITH)"'
+$(BUILD)/obj/consumer/cli/usage.o: Makefile
+
 $(CORE): $(CORE_OBJECTS)
 	rm -f $@
 	$(AR) rcs $@ $^
@@ -52,14 +57,14 @@ $(BUILD)/walferry: $(BUILD)/obj/consumer/main.o $(CORE)
 
 -include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d)
 
-install-daemon: daemon
-	install -D -m 755 $(BUILD)/walferry $(DESTDIR)$(PREFIX)/bin/walferry
-
 install: install-daemon install-plugin
+uninstall: uninstall-daemon uninstall-plugin
+deb: deb-daemon deb-plugin
 
 clean:
 	rm -rf build
 
+-include consumer/packaging/install.mk
 -include plugin/plugin.mk
 -include tests/c.mk
 -include tests/tests.mk

@@ -32,12 +32,17 @@ PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
 
 # PGXS looks for an EXTENSION's files beside this Makefile only.
-.PHONY: install-extension
+.PHONY: install-extension uninstall-extension
 install: install-extension
 install-extension:
 	$(MKDIR_P) '$(DESTDIR)$(datadir)/extension'
 	$(INSTALL_DATA) $(HERE)/../sql/walferry.control $(HERE)/../sql/walferry--*.sql \
 		'$(DESTDIR)$(datadir)/extension/'
+
+uninstall: uninstall-extension
+uninstall-extension:
+	rm -f '$(DESTDIR)$(datadir)/extension/walferry.control' \
+		'$(DESTDIR)$(datadir)/extension/'walferry--*.sql
 
 $(GENERATED) $(GENERATED:.c=.h) &: $(PROTOS)
 	protoc-c -I$(PROTO) --c_out=. $(PROTOS)

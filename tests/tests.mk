@@ -10,7 +10,7 @@ PYTHON := PG_CONFIG='$(PG_CONFIG)' WALFERRY_BIN='$(WALFERRY_BIN)' $(BARE_PYTHON)
 PYTEST_MODULE := -m pytest -c tests/pytest.ini
 PYTEST := $(PYTHON) $(PYTEST_MODULE)
 RUFF := build/venv/bin/ruff
-SHELL_SCRIPTS = .ci/run $(shell find tests docs -name '*.sh')
+SHELL_SCRIPTS = .ci/run $(shell find tests docs consumer -name '*.sh' -o -name '*.bash' -o -path '*/debian/p*')
 
 # Tests mostly wait on other processes, so two workers pay even on two cores.
 TEST_JOBS ?= 2

@@ -171,7 +171,7 @@ static bool choose_command(const Parser *parser, const Command *commands, Error 
     Invocation *invocation = parser->invocation;
     Options *options = &invocation->options;
 
-    if (options->argument_count > 0 && strcmp(options->arguments[0], "help") == 0) {
+    while (options->argument_count > 0 && strcmp(options->arguments[0], "help") == 0) {
         invocation->help = true;
         drop_arguments(options, 1);
     }

@@ -7,6 +7,7 @@
 #include "pipeline/claim.h"
 #include "pipeline/pump.h"
 #include "service/signals.h"
+#include "service/systemd.h"
 
 #define FIRST_BACKOFF 100
 #define MAX_BACKOFF SECONDS(3)
@@ -159,5 +160,8 @@ static bool serve(const Config *config, const Options *options, Error *error)
 
 bool command_run(const Config *config, const Options *options, Error *error)
 {
-    return with_progress(serve, config, options, error);
+    if (systemd_start(error) && with_progress(serve, config, options, error))
+        return true;
+    systemd_report_failure(error);
+    return false;
 }

@@ -59,7 +59,7 @@ void usage_help(const Command *commands, const Command *command, Buffer *out)
                          "3 an operator must decide.\n");
 }
 
-/* The libraries as they were loaded, which may differ from the headers. inih cannot tell. */
+/* The libraries as they were loaded, which may differ from the headers. Not all can tell. */
 void usage_version(Buffer *out)
 {
     int libpq = PQlibVersion();
@@ -69,6 +69,7 @@ void usage_version(Buffer *out)
                   "Jansson %s\nzlib %s\n",
                   libpq / 10000, libpq % 10000, rd_kafka_version_str(), protobuf_c_version(),
                   jansson_version_str(), zlibVersion());
+    buffer_add_text(out, "built with " WALFERRY_BUILT_WITH "\n");
 }
 
 bool usage_show(Buffer *text, Error *error)

@@ -8,6 +8,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "service/watchdog.h"
+
 enum { STOP_DEADLINE_SECONDS = 10 };
 
 static atomic_bool stopping;
@@ -83,6 +85,7 @@ void signals_also_wake(int event_fd)
 
 bool stop_requested(void)
 {
+    watchdog_feed();
     return stopping;
 }
 
@@ -93,7 +96,7 @@ int stop_fd(void)
 
 bool check_not_stopped(Error *error)
 {
-    return !stopping || fail(error, ERROR_STOPPED, "interrupted by a signal");
+    return !stop_requested() || fail(error, ERROR_STOPPED, "interrupted by a signal");
 }
 
 bool pause_for(Millis duration, Error *error)
@@ -101,6 +104,7 @@ bool pause_for(Millis duration, Error *error)
     Millis deadline = clock_now() + duration;
     struct pollfd stop = {.fd = stop_event, .events = POLLIN};
 
+    watchdog_excuse(duration);
     while (!stopping && clock_now() < deadline) {
         if (poll(&stop, 1, clock_until(deadline)) < 0 && errno != EINTR)
             return fail(error, ERROR_FAILED, "cannot wait: %s", strerror(errno));

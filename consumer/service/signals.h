@@ -13,6 +13,7 @@
  */
 bool signals_install(int late_exit_code, Error *error) MUST_CHECK;
 
+/* Asking, also through the two functions at the end, feeds the watchdog. */
 bool stop_requested(void);
 
 /* From then on, SIGHUP only makes the next take_hangup() true. */

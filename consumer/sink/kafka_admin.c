@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "service/signals.h"
+#include "service/watchdog.h"
 
 enum { CREATE_BATCH = 100, ADMIN_TIMEOUT = 30000, PROPAGATION_POLL = 10 };
 
@@ -75,6 +76,7 @@ static rd_kafka_event_t *await_answer(KafkaClient *client, rd_kafka_queue_t *que
     rd_kafka_event_t *event = NULL;
     rd_kafka_resp_err_t code;
 
+    watchdog_excuse(ADMIN_TIMEOUT);
     while (event == NULL && clock_now() < deadline)
         event = rd_kafka_queue_poll(queue, clock_until(deadline));
     rd_kafka_queue_destroy(queue);

@@ -1,6 +1,7 @@
 #include "sink/kafka_log.h"
 
 #include "service/signals.h"
+#include "service/watchdog.h"
 
 enum { POLL_SLICE = 100 };
 
@@ -104,6 +105,7 @@ bool kafka_topic_holds_data(KafkaClient *client, const rd_kafka_metadata_topic_t
 
         if (code != RD_KAFKA_RESP_ERR_NO_ERROR)
             return kafka_fail(client, code, error, "cannot look into \"%s\"", topic->topic);
+        watchdog_feed();
         /* Records that retention has removed count too: subscribers have had them. */
         *holds = high > 0;
     }

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "observe/log.h"
+#include "service/watchdog.h"
 #include "sink/kafka_admin.h"
 #include "sink/kafka_log.h"
 #include "sink/kafka_requests.h"
@@ -249,6 +250,7 @@ static bool drain_to(KafkaSink *sink, size_t limit, Error *error)
     KafkaClient *client = sink->producer;
 
     while (client->undelivered > limit && client->delivery_error == RD_KAFKA_RESP_ERR_NO_ERROR) {
+        watchdog_feed();
         if (limit == 0)
             (void)rd_kafka_flush(client->handle, POLL_SLICE); /* fails only by timing out */
         else if (rd_kafka_poll(client->handle, LINGER_SLICE) == 0)
@@ -360,6 +362,7 @@ static bool commit(Sink *base, Error *error)
     if (!drain_to(sink, ONE_BATCH, error))
         return false;
     sink->in_transaction = false;
+    watchdog_excuse(base->max_open * 2);
     return check_call(sink,
                       rd_kafka_commit_transaction(sink->producer->handle, (int)base->max_open * 2),
                       "commit to Kafka", error);

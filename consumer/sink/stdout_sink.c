@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "service/watchdog.h"
 #include "sink/sink.h"
 #include "sink/state_file.h"
 #include "wire.h"
@@ -46,6 +47,7 @@ static bool write_lines(StdoutSink *sink, Error *error)
     Bytes line_end = bytes_of(line_is_torn ? "\n" : "");
     Bytes rest = buffer_bytes(&sink->lines);
 
+    watchdog_excuse(NEVER); /* the reader sets the pace */
     if (!write_all(STDOUT_FILENO, &line_end))
         return fail_on_output(error);
     line_is_torn = false;
@@ -53,6 +55,7 @@ static bool write_lines(StdoutSink *sink, Error *error)
         line_is_torn = rest.size < sink->lines.size && rest.data[-1] != '\n';
         return fail_on_output(error);
     }
+    watchdog_feed();
     buffer_reset(&sink->lines);
     return true;
 }

@@ -9,6 +9,7 @@
 
 #include "observe/log.h"
 #include "service/signals.h"
+#include "service/watchdog.h"
 
 #define CANCEL_WAIT SECONDS(3)
 
@@ -118,7 +119,9 @@ static Connection *connect_to(const SourceConfig *config, ConnectionKind kind, c
     }
     connection->config = config;
     connection->kind = kind;
+    watchdog_excuse(NEVER); /* the DSN decides how many hosts get how long */
     connection->pg = allocated(PQconnectdbParams(keywords, values, true));
+    watchdog_feed();
     if (PQstatus(connection->pg) != CONNECTION_OK) {
         (void)fail_to_connect(connection->pg, error);
     } else {
@@ -240,6 +243,7 @@ bool connection_await_input(Connection *connection, Error *error)
     for (;;) {
         bool heard;
 
+        watchdog_feed();
         if (!read_input(connection, millis_min(silent_until, clock_now() + SECONDS(1)),
                         !connection->ignores_stop, &heard, error))
             return false;

@@ -51,7 +51,7 @@ parse_proto_version(Options *options pg_attribute_unused(), const OptionSpec *sp
 					   spec->name, version, PROTO_VERSION),
 				version > PROTO_VERSION
 					? errhint("Upgrade the walferry plugin on the database server.")
-					: errhint("Upgrade the program that reads the slot."));
+					: errhint("Upgrade the walferry daemon, or whatever reads the slot."));
 }
 
 static void
@@ -134,9 +134,11 @@ find_spec(const char *name)
 	initStringInfo(&known);
 	for (Size i = 0; i < lengthof(specs); i++)
 		appendStringInfo(&known, "%s%s", i > 0 ? ", " : "", specs[i].name);
-	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("unknown walferry option \"%s\"", name),
-			errhint("The options are: %s.", known.data));
+	ereport(
+		ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		errmsg("unknown walferry option \"%s\"", name),
+		errdetail("The options are: %s.", known.data),
+		errhint("If a later release has it, upgrade the walferry plugin on the database server."));
 	pg_unreachable();
 }
 

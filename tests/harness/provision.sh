@@ -101,7 +101,7 @@ provision_debian() {
 	fi
 	set -- build-essential pkg-config libpq-dev librdkafka-dev libprotobuf-c-dev \
 		protobuf-c-compiler protobuf-compiler libinih-dev libjansson-dev libcmocka-dev \
-		libkrb5-dev zlib1g-dev python3-venv
+		libkrb5-dev zlib1g-dev libsystemd-dev python3-venv
 	if [ "$goal" = lint ]; then
 		set -- "$@" clang-format clang-tidy shellcheck
 	elif [ "$goal" = bench ]; then
@@ -111,6 +111,7 @@ provision_debian() {
 		install_missing clang llvm
 		set -- "$@" "libclang-rt-$(clang -dumpversion | cut -d. -f1)-dev"
 	else
+		set -- "$@" git curl man-db lintian systemd
 		have javac || set -- "$@" default-jdk-headless
 		have mvn || set -- "$@" maven
 	fi
