@@ -22,6 +22,9 @@ CONDA_PG_CONFIG := build/servers/%/bin/pg_config
 PG_MAJORS ?= 14 15 16 17 18
 PG_CONFIGS ?= $(PG_MAJORS:%=$(CONDA_PG_CONFIG))
 
+CONDA_LIBRDKAFKA := build/servers/librdkafka
+LIBRDKAFKA_PREFIX ?= $(CONDA_LIBRDKAFKA)
+
 SANITIZE := -fsanitize=undefined -fno-sanitize-recover=all
 SANITIZED_CFLAGS := -O1 -g -fno-omit-frame-pointer -fsanitize=address $(SANITIZE)
 
@@ -36,6 +39,7 @@ FUZZ_SECONDS ?=
 FUZZ_LIMIT = $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-runs=$(FUZZ_RUNS) -seed=1)
 
 .PHONY: provision servers test test-all test-versions test-sanitized fuzz fuzz-seeds
+.PHONY: daemon-librdkafka test-librdkafka
 .PHONY: chaos soak lint demo bench test-broker
 
 provision:
@@ -49,6 +53,7 @@ test-all: provision servers
 	@$(MAKE) --no-print-directory -j$$(nproc) unit
 	@$(MAKE) --no-print-directory test-versions
 	@$(MAKE) --no-print-directory test-sanitized
+	@$(MAKE) --no-print-directory test-librdkafka
 	@$(MAKE) --no-print-directory soak
 
 servers:
@@ -75,6 +80,22 @@ test-sanitized: provision
 		daemon unit
 	@$(MAKE) --no-print-directory -j$$(nproc) $(SANITIZED_PLUGIN) plugin
 	$(SANITIZED_PLUGIN) PG_CONFIG='$(PG_CONFIG)' WALFERRY_BIN=build/sanitized/walferry \
+		$(BARE_PYTHON) $(PYTEST_MODULE) -n $(TEST_JOBS) $(PYTEST_ARGS)
+
+# An RPATH, unlike a RUNPATH, also holds for libpq, which so loads the newer OpenSSL that this
+# librdkafka needs. A process has room for only one.
+OTHER_LIBS = $(abspath $(LIBRDKAFKA_PREFIX))/lib
+OTHER_LIBRDKAFKA = BUILD=build/librdkafka CPPFLAGS='-isystem $(LIBRDKAFKA_PREFIX)/include' \
+	LDFLAGS='-L$(OTHER_LIBS) -Wl,-rpath,$(OTHER_LIBS),--disable-new-dtags'
+
+daemon-librdkafka:
+	@$(if $(filter $(CONDA_LIBRDKAFKA),$(LIBRDKAFKA_PREFIX)),tests/harness/servers.sh librdkafka)
+	@$(MAKE) --no-print-directory -j$$(nproc) $(OTHER_LIBRDKAFKA) daemon
+
+test-librdkafka: provision
+	@$(MAKE) --no-print-directory daemon-librdkafka
+	@$(MAKE) --no-print-directory -j$$(nproc) $(OTHER_LIBRDKAFKA) unit
+	PG_CONFIG='$(PG_CONFIG)' WALFERRY_BIN=build/librdkafka/walferry \
 		$(BARE_PYTHON) $(PYTEST_MODULE) -n $(TEST_JOBS) $(PYTEST_ARGS)
 
 # Through the environment, so that a setting may hold quotes.

@@ -101,7 +101,7 @@ provision_debian() {
 	fi
 	set -- build-essential pkg-config libpq-dev librdkafka-dev libprotobuf-c-dev \
 		protobuf-c-compiler protobuf-compiler libinih-dev libjansson-dev libcmocka-dev \
-		libkrb5-dev zlib1g-dev libsystemd-dev python3-venv
+		libkrb5-dev zlib1g-dev libsystemd-dev openssl python3-venv
 	if [ "$goal" = lint ]; then
 		set -- "$@" clang-format clang-tidy shellcheck
 	elif [ "$goal" = bench ]; then
