@@ -29,6 +29,8 @@ void config_list_changes(const Config *a, const Config *b, Effect effect, Buffer
         if (setting->effect == effect && !setting_is_same(setting, a, b))
             buffer_printf(names, "%s%s.%s", separator(names), setting->section, setting->name);
     }
+    if (effect == EFFECT_NEW_SESSION && strcmp(a->source.password, b->source.password) != 0)
+        buffer_printf(names, "%sthe password in source.password_file", separator(names));
     for (const OpenSection *section = open_sections; section->name != NULL; section++) {
         if (effect == EFFECT_NEW_SESSION && !same_properties(section, a, b))
             buffer_printf(names, "%s[%s]", separator(names), section->name);

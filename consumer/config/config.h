@@ -24,6 +24,8 @@ typedef struct Properties {
 /* No string is NULL. Choices are stored as int, and hold the enum that is named beside them. */
 typedef struct SourceConfig {
     char *dsn;
+    char *password_file;
+    char *password; /* what that file held; empty leaves it to the DSN and libpq */
     char *slot;
     int transport; /* Transport */
     char *tables;

@@ -88,6 +88,20 @@ bool dsn_check(const char *dsn, Error *error)
     return problem == NULL || fail(error, ERROR_USAGE, "not a connection string: %s", problem);
 }
 
+bool dsn_has_password(const char *dsn)
+{
+    PQconninfoOption *options;
+    bool found = false;
+
+    if (is_bare_name(dsn))
+        return false;
+    options = allocated(PQconninfoParse(dsn, NULL));
+    for (const PQconninfoOption *option = options; option->keyword != NULL; option++)
+        found |= strcmp(option->keyword, "password") == 0 && option->val != NULL;
+    PQconninfoFree(options);
+    return found;
+}
+
 static void print_value(const char *value, Buffer *out)
 {
     if (*value != '\0' && strpbrk(value, " \t\n'\\") == NULL) {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "config/assign.h"
+#include "config/kafka_properties.h"
 #include "config/settings.h"
 
 #define PREFIX "WALFERRY_"
@@ -52,7 +53,9 @@ static bool assign(Config *config, const char *section, char *key, const char *v
                     section);
     /* log_level is librdkafka's only plain property with an underscore. */
     if (open != NULL && strcmp(key, "log_level") != 0) {
-        for (char *c = strchr(key, '_'); c != NULL; c = strchr(c, '_'))
+        const char *kept = kafka_property_is_secret_file(key) ? strrchr(key, '_') : NULL;
+
+        for (char *c = strchr(key, '_'); c != kept; c = strchr(c, '_'))
             *c = '.';
     }
     return config_assign(config, section, key, value, place, error);

@@ -1,7 +1,6 @@
 #include "config/file.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <ini.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -9,6 +8,7 @@
 #include "base/buffer.h"
 #include "config/assign.h"
 #include "config/file_value.h"
+#include "config/small_file.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
@@ -128,35 +128,11 @@ static bool parse(Reader *reader)
     return !reader->failed;
 }
 
-static bool fail_unreadable(const char *path, Error *error)
-{
-    return fail(
-        error, ERROR_USAGE,
-        "cannot read the configuration file \"%.1000s\": %s; check its path and permissions", path,
-        strerror(errno));
-}
-
-static bool read_whole(const char *path, Buffer *content, Error *error)
-{
-    FILE *file = fopen(path, "re");
-    bool ok;
-
-    if (file == NULL)
-        return fail_unreadable(path, error);
-    content->size = fread(buffer_room(content, CONFIG_MAX_FILE + 1), 1, CONFIG_MAX_FILE + 1, file);
-    ok = !ferror(file) || fail_unreadable(path, error);
-    (void)fclose(file); /* it was only read */
-    return ok && (content->size <= CONFIG_MAX_FILE ||
-                  fail(error, ERROR_USAGE,
-                       "%s is larger than %d kB; check that it is the configuration file", path,
-                       CONFIG_MAX_FILE / 1024));
-}
-
 bool config_read_file(Config *config, const char *path, Error *error)
 {
     Reader reader = {.config = config, .path = path, .error = error};
     Buffer content = {0};
-    bool ok = read_whole(path, &content, error);
+    bool ok = small_file_read(path, "the configuration file", CONFIG_MAX_FILE, &content, error);
 
     if (ok) {
         reader.next = buffer_text(&content);

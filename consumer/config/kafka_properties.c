@@ -55,6 +55,19 @@ bool kafka_property_is_secret(const char *key)
     return false;
 }
 
+bool kafka_property_is_secret_file(const char *key)
+{
+    const char *suffix = strrchr(key, '_');
+
+    return suffix != NULL && strcmp(suffix, SECRET_FILE_SUFFIX) == 0 &&
+           kafka_property_is_secret(key);
+}
+
+char *kafka_secret_of_file(const char *key)
+{
+    return xmemdup(key, strlen(key) - strlen(SECRET_FILE_SUFFIX));
+}
+
 /* The library lists its properties only as a table to print, whose first column has the names. */
 static bool fail_unknown(const char *key, Error *error)
 {
@@ -112,6 +125,9 @@ bool kafka_property_check(const char *key, const char *value, Error *error)
 
     if (reason != NULL)
         return fail(error, ERROR_USAGE, "cannot be set, because %s; remove it", reason);
+    /* The secret is checked once it has been read. */
+    if (kafka_property_is_secret_file(key))
+        return *value != '\0' || fail(error, ERROR_USAGE, "the path is empty; name a file");
     conf = rd_kafka_conf_new();
     result = rd_kafka_conf_set(conf, key, value, problem, sizeof(problem));
     if (result == RD_KAFKA_CONF_OK)

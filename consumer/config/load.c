@@ -6,6 +6,7 @@
 #include "config/checks.h"
 #include "config/environment.h"
 #include "config/file.h"
+#include "config/secrets.h"
 #include "config/value.h"
 
 static bool set_defaults(Config *config, Error *error)
@@ -17,16 +18,14 @@ static bool set_defaults(Config *config, Error *error)
     return true;
 }
 
-static bool read_file(Config *config, const ConfigSources *sources, Error *error)
+/* NULL if none is named. */
+static const char *file_of(const ConfigSources *sources)
 {
-    const char *path = sources->file;
+    const char *variable = environment_value(sources->environment, "WALFERRY_CONFIG");
 
-    if (path == NULL) {
-        path = environment_value(sources->environment, "WALFERRY_CONFIG");
-        if (path == NULL || *path == '\0')
-            return true;
-    }
-    return config_read_file(config, path, error);
+    if (sources->file != NULL)
+        return sources->file;
+    return variable != NULL && *variable != '\0' ? variable : NULL;
 }
 
 static bool apply_overrides(Config *config, const ConfigSources *sources, Error *error)
@@ -101,11 +100,13 @@ static bool settle_topics(Config *config, Error *error)
 Config *config_load(const ConfigSources *sources, Error *error)
 {
     Config *config = xcalloc(1, sizeof(*config));
+    const char *file = file_of(sources);
+    const char *credentials = environment_value(sources->environment, "CREDENTIALS_DIRECTORY");
 
-    if (set_defaults(config, error) && read_file(config, sources, error) &&
+    if (set_defaults(config, error) && (file == NULL || config_read_file(config, file, error)) &&
         config_read_environment(config, sources->environment, error) &&
         apply_overrides(config, sources, error) && choose_sink(config, error) &&
-        settle_topics(config, error))
+        settle_topics(config, error) && config_read_secrets(config, credentials, file, error))
         return config;
     config_free(config);
     return NULL;
@@ -126,6 +127,7 @@ void config_free(Config *config)
         }
         free(properties->items);
     }
+    free(config->source.password);
     origins_free(config);
     free(config);
 }

@@ -16,6 +16,8 @@ const Setting settings[] = {
     {"source", "dsn", AT(source.dsn), "", SETTING_DSN,
      .help = "The PostgreSQL connection. What it leaves out comes from libpq's variables and "
              "files."},
+    {"source", "password_file", AT(source.password_file), "", SETTING_TEXT,
+     .help = "A file that holds the role's password and nothing else."},
     {"source", "slot", AT(source.slot), "walferry", SETTING_TEXT, .check = check_slot,
      .effect = EFFECT_RESTART,
      .help = "The replication slot: up to 63 lower-case letters, digits and underscores."},

@@ -5,9 +5,11 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "config/assign.h"
+#include "config/compare.h"
 #include "config/file.h"
 #include "config/load.h"
 #include "config/print.h"
@@ -25,11 +27,12 @@
 
 static char *const nothing[] = {NULL};
 static char path[] = "/tmp/walferry-config-XXXXXX";
+static char secret_path[] = "/tmp/walferry-secret-XXXXXX";
 static Error error;
 
-static void write_file(Bytes content)
+static void write_to(const char *name, Bytes content)
 {
-    FILE *file = fopen(path, "w");
+    FILE *file = fopen(name, "w");
 
     assert_non_null(file);
     assert_int_equal(fwrite(content.data, 1, content.size, file), content.size);
@@ -43,7 +46,7 @@ static Config *load(const char *content, char *const *environment, char *const *
     ConfigSources sources = {path, environment, overrides, 0};
 
     if (content != NULL)
-        write_file(bytes_of(content));
+        write_to(path, bytes_of(content));
     for (; *sets != NULL; sets += 2)
         overrides[sources.override_count++] = (Override){"--set", sets[0], sets[1]};
     return config_load(&sources, &error);
@@ -239,7 +242,7 @@ static void mistakes_in_the_file_name_line_and_cause(void **state)
         assert_refused(load(cases[i][0], nothing, nothing), cases[i][1]);
         assert_holds(error.message, path);
     }
-    write_file((Bytes){(const uint8_t *)"\xff\xfe[\0s\0", 6});
+    write_to(path, (Bytes){(const uint8_t *)"\xff\xfe[\0s\0", 6});
     assert_refused(load(NULL, nothing, nothing), "UTF-16");
 }
 
@@ -323,6 +326,100 @@ static void limits_are_exact(void **state)
     buffer_free(&text);
 }
 
+static void secrets_come_from_files(void **state)
+{
+    static const char *const saved[] = {SECRET " #", SECRET " #\n", "\ufeff" SECRET " #\r\n\r\n"};
+    char beside[200];
+    char variable[100];
+    Config *config;
+
+    (void)state;
+    print_to(beside, sizeof(beside), "[source]\npassword_file=%s\n[kafka]\nsasl.password_file=%s",
+             basename(secret_path), basename(secret_path));
+    for (size_t i = 0; i < LENGTH_OF(saved); i++) {
+        write_to(secret_path, bytes_of(saved[i]));
+        config = accepted(load(beside, nothing, nothing));
+        assert_string_equal(config->source.password, SECRET " #");
+        assert_int_equal(config->sink.kafka.count, 1);
+        assert_string_equal(config->sink.kafka.items[0].key, "sasl.password");
+        assert_string_equal(config->sink.kafka.items[0].value, SECRET " #");
+        assert_prints(config, ":4, read from /tmp/walferry-secret-");
+    }
+    assert_refused(load(beside, LIST("CREDENTIALS_DIRECTORY=/missing"), nothing),
+                   ":2: source.password_file: cannot read the secret's file \"/missing/walferry-");
+    print_to(variable, sizeof(variable), "WALFERRY_KAFKA_SSL_KEY_PASSWORD_FILE=%s",
+             basename(secret_path));
+    assert_prints(load("", LIST(variable, "CREDENTIALS_DIRECTORY=/tmp"), nothing),
+                  "kafka.ssl.key.password = ********");
+}
+
+static void a_secret_and_its_file_are_one_setting(void **state)
+{
+    Config *config;
+
+    (void)state;
+    write_to(secret_path, bytes_of(SECRET));
+    config = accepted(load("[source]\npassword_file=missing\n[kafka]\nsasl.password_file=missing",
+                           nothing, LIST("source.dsn", "password=a", "kafka.sasl.password", "a")));
+    assert_string_equal(config->source.password, "");
+    assert_string_equal(config->sink.kafka.items[0].value, "a");
+    config_free(config);
+    config = accepted(
+        load("[source]\ndsn=password=a\n[kafka]\nsasl.password=a", nothing,
+             LIST("source.password_file", secret_path, "kafka.sasl.password_file", secret_path)));
+    assert_string_equal(config->source.password, SECRET);
+    assert_string_equal(config->sink.kafka.items[0].value, SECRET);
+    config_free(config);
+    assert_refused(load("[kafka]\nsasl.password=a\nsasl.password_file=b", nothing, nothing),
+                   ":3: kafka.sasl.password_file: the secret is also given at");
+    assert_refused(load("[source]\ndsn=password=a\npassword_file=b", nothing, nothing),
+                   ":3: source.password_file: the secret is also given at");
+}
+
+static void a_changed_secret_is_a_changed_setting(void **state)
+{
+    char **sets =
+        LIST("source.password_file", secret_path, "kafka.sasl.password_file", secret_path);
+    Config *configs[2];
+    Buffer names = {0};
+
+    (void)state;
+    for (size_t i = 0; i < LENGTH_OF(configs); i++) {
+        write_to(secret_path, bytes_of(i == 0 ? "old" : "new"));
+        configs[i] = accepted(load("", nothing, sets));
+    }
+    config_list_changes(configs[0], configs[1], EFFECT_NEW_SESSION, &names);
+    assert_string_equal(buffer_text(&names), "the password in source.password_file, [kafka]");
+    buffer_free(&names);
+    config_free(configs[0]);
+    config_free(configs[1]);
+}
+
+static void what_is_no_small_text_file_is_refused(void **state)
+{
+    char **sets = LIST("kafka.sasl.password_file", secret_path);
+    ConfigSources sources = {secret_path, nothing, NULL, 0};
+
+    (void)state;
+    write_to(secret_path, bytes_of("\n"));
+    assert_refused(load("", nothing, sets), "is empty");
+    write_to(secret_path, (Bytes){(const uint8_t *)"a\0", 2});
+    assert_refused(load("", nothing, sets), "NUL byte");
+    assert_int_equal(truncate(secret_path, (off_t)1 << 36), 0); /* sparse */
+    assert_refused(load("", nothing, sets), "larger than 64 kB");
+    assert_refused(config_load(&sources, &error), "larger than 1024 kB");
+
+    assert_int_equal(unlink(secret_path) | mkfifo(secret_path, 0600), 0);
+    assert_refused(load("", nothing, sets), "name a regular file");
+    assert_refused(config_load(&sources, &error), "name a regular file");
+    assert_int_equal(unlink(secret_path), 0);
+    write_to(secret_path, bytes_of(SECRET));
+    sources.file = "/dev/zero";
+    assert_refused(config_load(&sources, &error), "name a regular file");
+    assert_refused(load("", nothing, LIST("kafka.sasl.pasword.secret_file", secret_path)),
+                   "no such property");
+}
+
 static void the_file_is_named_by_flag_or_variable(void **state)
 {
     ConfigSources sources = {.environment = LIST("WALFERRY_CONFIG=docs/examples/walferry.ini")};
@@ -367,16 +464,14 @@ static void the_reference_equals_the_table(void **state)
 
 static int create_file(void **state)
 {
-    int fd = mkstemp(path);
-
     (void)state;
-    return fd < 0 ? -1 : close(fd);
+    return close(mkstemp(path)) | close(mkstemp(secret_path));
 }
 
 static int remove_file(void **state)
 {
     (void)state;
-    return unlink(path);
+    return unlink(path) | unlink(secret_path);
 }
 
 int main(void)
@@ -391,6 +486,10 @@ int main(void)
         cmocka_unit_test(mistakes_in_the_file_name_line_and_cause),
         cmocka_unit_test(wrong_values_are_refused),
         cmocka_unit_test(limits_are_exact),
+        cmocka_unit_test(secrets_come_from_files),
+        cmocka_unit_test(a_secret_and_its_file_are_one_setting),
+        cmocka_unit_test(a_changed_secret_is_a_changed_setting),
+        cmocka_unit_test(what_is_no_small_text_file_is_refused),
         cmocka_unit_test(the_file_is_named_by_flag_or_variable),
         cmocka_unit_test(the_reference_equals_the_table),
     };
