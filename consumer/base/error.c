@@ -15,6 +15,7 @@ void error_set(Error *error, ErrorKind kind, const char *format, ...)
     va_end(arguments);
     error->kind = kind;
     error->sqlstate[0] = '\0';
+    error->login_refused = false;
     memcpy(error->message, message, sizeof(message));
 }
 

@@ -22,7 +22,8 @@ typedef enum ErrorKind {
 
 typedef struct Error {
     ErrorKind kind;
-    char sqlstate[6]; /* empty unless PostgreSQL reported the error */
+    char sqlstate[6];   /* empty unless PostgreSQL reported the error */
+    bool login_refused; /* by Kafka; it may be in the middle of a change */
     char message[2048];
 } Error;
 

@@ -56,8 +56,8 @@ static void run_session(Service *service, PumpRun *run, Error *error)
     if (run->streamed)
         reloader_accept(&service->settings);
     /* A login that has worked and now fails is being changed; a spare must outlast that. */
-    if (session.connection == NULL && is_established(service) && error->kind == ERROR_USAGE &&
-        service->settings.previous == NULL)
+    if ((session.connection == NULL || error->login_refused) && is_established(service) &&
+        error->kind == ERROR_USAGE && service->settings.previous == NULL)
         error->kind = ERROR_TRANSIENT;
     session_close(&session);
 }

@@ -7,6 +7,7 @@
 
 #include "observe/log.h"
 #include "service/signals.h"
+#include "sink/kafka_refusal.h"
 
 typedef struct Setting {
     const char *name;
@@ -69,8 +70,9 @@ static void on_error(rd_kafka_t *handle, int code, const char *reason, void *opa
         client->all_brokers_down = true;
         return;
     }
-    client->connection_error = code;
-    print_to(client->connection_problem, sizeof(client->connection_problem), "%s", reason);
+    /* One broker's refusal says more than another's absence. */
+    if (kafka_is_refusal(reason) || !kafka_is_refusal(client->connection_problem))
+        print_to(client->connection_problem, sizeof(client->connection_problem), "%s", reason);
 }
 
 /* Successes are reported too: without that, a flush notices its end only every 10 ms. */
@@ -123,6 +125,17 @@ static bool configure(rd_kafka_conf_t *conf, const SinkConfig *config, const Set
     return ok;
 }
 
+/* OpenSSL's own words for a missing file are "system lib", and for a wrong password "PEM lib". */
+static const char *fix_for_settings(const char *problem)
+{
+    if (strstr(problem, "ssl.key.location failed") != NULL)
+        return "check that the file exists, that this user may read it, and ssl.key.password "
+               "under [kafka]";
+    if (strstr(problem, ".location failed") != NULL)
+        return "check that the file exists, that this user may read it, and that it holds PEM";
+    return "correct [kafka]";
+}
+
 static KafkaClient *open_client(const SinkConfig *config, rd_kafka_type_t type,
                                 const char *id_property, Error *error)
 {
@@ -144,8 +157,8 @@ static KafkaClient *open_client(const SinkConfig *config, rd_kafka_type_t type,
         client->handle = rd_kafka_new(type, conf, problem, sizeof(problem));
         if (client->handle != NULL)
             return client;
-        error_set(error, ERROR_USAGE, "librdkafka refuses its settings: %s; correct [kafka]",
-                  problem);
+        error_set(error, ERROR_USAGE, "librdkafka refuses its settings: %s; %s", problem,
+                  fix_for_settings(problem));
     }
     rd_kafka_conf_destroy(conf);
     free(client);
@@ -203,11 +216,13 @@ static rd_kafka_resp_err_t request_metadata(KafkaClient *client, rd_kafka_topic_
                                  (int)millis_min(patience, clock_until(deadline)));
         if (code == RD_KAFKA_RESP_ERR_NO_ERROR) {
             client->all_brokers_down = false;
+            client->connection_problem[0] = '\0';
             return code;
         }
         (void)rd_kafka_poll(client->handle, 0);
         if (clock_now() >= deadline || stop_requested() ||
-            (code == RD_KAFKA_RESP_ERR__TRANSPORT && client->all_brokers_down && patience > 1000))
+            (code == RD_KAFKA_RESP_ERR__TRANSPORT && client->all_brokers_down &&
+             (patience > 1000 || kafka_is_refusal(client->connection_problem))))
             return code;
     }
 }
@@ -215,6 +230,7 @@ static rd_kafka_resp_err_t request_metadata(KafkaClient *client, rd_kafka_topic_
 const rd_kafka_metadata_t *kafka_metadata(KafkaClient *client, const char *topic, Error *error)
 {
     const rd_kafka_metadata_t *metadata = NULL;
+    const char *problem = client->connection_problem;
     rd_kafka_topic_t *handle = NULL;
     rd_kafka_resp_err_t code;
 
@@ -227,13 +243,12 @@ const rd_kafka_metadata_t *kafka_metadata(KafkaClient *client, const char *topic
         rd_kafka_topic_destroy(handle);
     if (code == RD_KAFKA_RESP_ERR_NO_ERROR)
         return metadata;
-    if (check_not_stopped(error))
-        error_set(error, ERROR_UNREACHABLE,
-                  "cannot reach Kafka at %s: %s; check --brokers (sink.brokers), [kafka], and "
-                  "that a broker is running there",
-                  client->config->brokers,
-                  client->connection_problem[0] != '\0' ? client->connection_problem
-                                                        : rd_kafka_err2str(code));
+    if (!check_not_stopped(error))
+        return NULL;
+    error_set(error, ERROR_UNREACHABLE, "cannot %s Kafka at %s: %s",
+              kafka_is_refusal(problem) ? "connect to" : "reach", client->config->brokers,
+              *problem != '\0' ? problem : rd_kafka_err2str(code));
+    kafka_advise_on_connection(client->handle, problem, error);
     return NULL;
 }
 
@@ -243,10 +258,9 @@ static const char *fix_for(rd_kafka_resp_err_t code)
     switch (code) {
     case RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED:
         return "grant this user Create, Describe, DescribeConfigs, Read and Write on the topic";
-    case RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED:
-        return "grant this user Write and Describe on the transactional id walferry-<prefix>";
     case RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED:
-        return "grant this user IdempotentWrite on the cluster";
+        return "grant this user Write on the pipeline's topics, and before Kafka 2.8 also "
+               "IdempotentWrite on the cluster";
     case RD_KAFKA_RESP_ERR_INVALID_TRANSACTION_TIMEOUT:
         return "set transaction.timeout.ms under [kafka] to no more than the broker's "
                "transaction.max.timeout.ms";
@@ -293,6 +307,13 @@ bool kafka_fail(KafkaClient *client, rd_kafka_resp_err_t code, Error *error, con
         return error_advise(error, ERROR_TRANSIENT,
                             "if this recurs at one position, raise transaction.timeout.ms under "
                             "[kafka]");
+    if (code == RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
+        return error_advise(error, ERROR_USAGE,
+                            "grant this user Write on the transactional id walferry-%s",
+                            client->config->topic_prefix);
+    if (code == RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED)
+        return error_advise(error, ERROR_USAGE, "grant this user Describe on the group walferry-%s",
+                            client->config->topic_prefix);
     fix = fix_for(code);
     return fix != NULL && error_advise(error, ERROR_USAGE, "%s", fix);
 }

@@ -24,7 +24,6 @@ typedef struct KafkaClient {
     size_t undelivered; /* the memory of the records that have no delivery report yet */
     int64_t located;    /* the offset of the last record whose opaque was not NULL */
     bool all_brokers_down;
-    rd_kafka_resp_err_t connection_error; /* the latest one */
     char connection_problem[512];
 
     rd_kafka_resp_err_t failure; /* what kafka_fail() last put into words */

@@ -19,9 +19,20 @@ static const char *const refusals[][2] = {
     {"permission denied to start WAL sender", "run ALTER ROLE ... REPLICATION for this role"},
     {"permission denied for database", "grant this role CONNECT on the database"},
     {"not permitted to log in", "run ALTER ROLE ... LOGIN for this role"},
+    /* Before pg_hba.conf: with sslmode=prefer, a second attempt without TLS is refused by that. */
+    {"authentication failed",
+     "check the user and password in --dsn (source.dsn) or source.password_file"},
+    {"no encryption", "allow this host, role and database in the server's pg_hba.conf, or if it "
+                      "asks for TLS, set sslmode=verify-full in --dsn (source.dsn)"},
     {"pg_hba.conf", "allow this host, role and database in the server's pg_hba.conf"},
-    {"authentication failed", "check the user and password in --dsn (source.dsn)"},
-    {"no password supplied", "give one in --dsn (source.dsn), PGPASSWORD or ~/.pgpass"},
+    {"no password supplied",
+     "give one in source.password_file, --dsn (source.dsn), PGPASSWORD or ~/.pgpass"},
+    {"does not match host name",
+     "set host in --dsn (source.dsn) to a name that the certificate holds; hostaddr can give the "
+     "address"},
+    {"certificate verify failed",
+     "set sslrootcert in --dsn (source.dsn) to the authority that signed the server's certificate, "
+     "and check that the certificate is current"},
     {"certificate", "check sslmode, sslrootcert, sslcert and the host in --dsn (source.dsn)"},
     {"does not support SSL", "turn ssl on in the server, or change sslmode in --dsn (source.dsn)"},
     {"does not exist", "check the database and user in --dsn (source.dsn)"},
@@ -101,6 +112,7 @@ static Connection *connect_to(const SourceConfig *config, ConnectionKind kind, c
         {"fallback_application_name", "walferry"},
         {"connect_timeout", getenv("PGCONNECT_TIMEOUT") != NULL ? NULL : "10"},
         {"dbname", config->dsn},
+        {"password", config->password},
         {"replication", kind == CONNECTION_REPLICATION ? "database" : "false"},
         {"client_encoding", "SQL_ASCII"},
         {"host", beside != NULL ? PQhost(beside) : NULL},

@@ -66,18 +66,20 @@ class KafkaNode:
         self.advertised_port = self.proxy.port if self.proxy else self.port
         self.internal_port = reserve_port()
         self.controller_port = reserve_port()
+        self.extra_listeners: Mapping[str, int] = {}
         self.process: Process | None = None
         self._jvm = jvm
         self._properties = folder / "server.properties"
 
     def format(self, cluster_id: str, cluster_settings: Settings) -> None:
-        internal = f"INTERNAL://{HOST}:{self.internal_port}"
+        ports = {"internal": self.internal_port, **self.extra_listeners}
+        direct = ",".join(f"{name.upper()}://{HOST}:{port}" for name, port in ports.items())
         controller = f"CONTROLLER://{HOST}:{self.controller_port}"
         settings = {
             "node.id": self.id,
             "log.dirs": self.folder / "data",
-            "listeners": f"CLIENT://{HOST}:{self.port},{internal},{controller}",
-            "advertised.listeners": f"CLIENT://{HOST}:{self.advertised_port},{internal}",
+            "listeners": f"CLIENT://{HOST}:{self.port},{direct},{controller}",
+            "advertised.listeners": f"CLIENT://{HOST}:{self.advertised_port},{direct}",
             **cluster_settings,
         }
         self.folder.mkdir(parents=True)
