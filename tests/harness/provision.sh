@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what the tests need and the machine lacks. Usage: provision.sh [lint | fuzz | bench]
+# Installs what the tests need and the machine lacks. Usage: provision.sh [all | lint | fuzz | bench]
 # Debian packages go to the system; Python packages and Kafka's jars go to build/.
 set -eu
 
@@ -114,6 +114,7 @@ provision_debian() {
 		set -- "$@" git curl man-db lintian systemd
 		have javac || set -- "$@" default-jdk-headless
 		have mvn || set -- "$@" maven
+		[ "$goal" != all ] || have go || set -- "$@" golang-go
 	fi
 	install_missing "$@"
 	provision_postgres
@@ -143,4 +144,4 @@ flock 9
 
 provision_debian
 provision_python
-[ "$goal" != test ] || provision_kafka
+case $goal in test | all) provision_kafka ;; esac
