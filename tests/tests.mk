@@ -40,10 +40,14 @@ FUZZ_LIMIT = $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-runs=$(FUZZ_R
 
 .PHONY: provision servers test test-all test-versions test-sanitized fuzz fuzz-seeds
 .PHONY: daemon-librdkafka test-librdkafka
-.PHONY: chaos soak lint demo bench test-broker
+.PHONY: provision-all chaos soak lint demo bench test-broker
 
 provision:
 	@$(PROVISION)
+
+# With what only the slow tests need.
+provision-all:
+	@$(PROVISION) all
 
 test: provision
 	@$(MAKE) --no-print-directory -j$$(nproc) daemon plugin unit
@@ -60,7 +64,7 @@ servers:
 	@tests/harness/servers.sh $(patsubst $(CONDA_PG_CONFIG),%,$(filter $(CONDA_PG_CONFIG),$(PG_CONFIGS)))
 
 # Goes on after a failure, since which versions fail says much about the cause.
-test-versions: provision servers
+test-versions: provision-all servers
 	$(if $(strip $(PG_CONFIGS)),,$(error PG_CONFIGS is empty: list the pg_config of each server))
 	@$(MAKE) --no-print-directory -j$$(nproc) daemon
 	@failed=; for server in $(PG_CONFIGS); do \
@@ -75,7 +79,7 @@ test-versions: provision servers
 # The harness installs the plugin with a make of its own, which finds these in the environment.
 SANITIZED_PLUGIN := BUILD=build/sanitized PLUGIN_CFLAGS='$(SANITIZE)'
 
-test-sanitized: provision
+test-sanitized: provision-all
 	@$(MAKE) --no-print-directory -j$$(nproc) BUILD=build/sanitized CFLAGS='$(SANITIZED_CFLAGS)' \
 		daemon unit
 	@$(MAKE) --no-print-directory -j$$(nproc) $(SANITIZED_PLUGIN) plugin
@@ -148,3 +152,8 @@ build/bench/drain: tests/bench/drain.c
 
 test-broker: provision
 	@$(PYTHON) -m harness.serve
+
+.PHONY: fixtures
+fixtures: provision
+	@$(MAKE) --no-print-directory -s -j$$(nproc) daemon plugin
+	$(PYTEST) -q tests/integration/record_release.py
