@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import Installation, Kafka, Postgres
 from harness.paths import KAFKA_LIBS, scratch_folder
 
-from . import end_to_end, idle, notifications, plugins, snapshot
+from . import end_to_end, idle, notifications, plugins, snapshot, tables
 from .backlog import backlog
 from .report import print_table, progress
 from .workloads import WORKLOADS
@@ -26,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     parser.add_argument(
         "--only",
-        choices=["plugin", "daemon", "snapshot", "idle", "notifications"],
+        choices=["plugin", "daemon", "snapshot", "idle", "tables", "notifications"],
         help="run one part",
     )
     parser.add_argument("--workload", choices=[w.name for w in WORKLOADS], help="run one workload")
@@ -79,6 +79,13 @@ def run_idle(server: Postgres, folder: Path) -> None:
     print_table("With little to carry, per cent of a core", rows)
 
 
+def run_tables(server: Postgres, folder: Path, scale: float) -> None:
+    with Kafka(folder / "kafka-tables", full_jit=True) as kafka:
+        for title, routed in (("routed to one topic", True), ("with a topic each", False)):
+            rows = tables.measure(server, kafka.brokers, folder, scale, routed)
+            print_table(f"Ten times the tables, {title}", rows)
+
+
 def main() -> None:
     arguments = parse_arguments()
     with scratch_folder() as folder:
@@ -92,6 +99,8 @@ def main() -> None:
                 run_snapshot(server, folder, arguments)
             if arguments.only in (None, "idle"):
                 run_idle(server, folder)
+            if arguments.only in (None, "tables"):
+                run_tables(server, folder, arguments.scale)
         if arguments.only in (None, "notifications"):
             notifications.report(installation, folder, arguments.scale, arguments.runs)
 
