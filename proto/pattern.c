@@ -175,3 +175,22 @@ bool pattern_list_is_empty(const char *list)
 
     return !pattern_list_next(&list, &pattern);
 }
+
+bool pattern_last_name(Pattern pattern, int parts, char *name, size_t size)
+{
+    Cursor cursors[PATTERN_MAX_PARTS];
+    int count = split_parts(pattern, parts, cursors);
+
+    if (count > parts || count > PATTERN_MAX_PARTS)
+        return false;
+    for (size_t length = 0; length < size; length++) {
+        int symbol = next_symbol(&cursors[count - 1]);
+
+        if (symbol == SYMBOL_STAR)
+            return false;
+        name[length] = (char)(symbol == SYMBOL_END ? '\0' : symbol);
+        if (symbol == SYMBOL_END)
+            return true;
+    }
+    return false;
+}

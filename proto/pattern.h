@@ -36,4 +36,7 @@ extern bool pattern_matches(Pattern pattern, const char *const *names, int parts
 extern bool pattern_list_matches(const char *list, const char *const *names, int parts);
 extern bool pattern_list_is_empty(const char *list);
 
+/* The one name that the pattern's last part matches. False if it has a star, or does not fit. */
+extern bool pattern_last_name(Pattern pattern, int parts, char *name, size_t size);
+
 #endif

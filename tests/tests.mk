@@ -96,7 +96,7 @@ daemon-librdkafka:
 	@$(if $(filter $(CONDA_LIBRDKAFKA),$(LIBRDKAFKA_PREFIX)),tests/harness/servers.sh librdkafka)
 	@$(MAKE) --no-print-directory -j$$(nproc) $(OTHER_LIBRDKAFKA) daemon
 
-test-librdkafka: provision
+test-librdkafka: provision-all
 	@$(MAKE) --no-print-directory daemon-librdkafka
 	@$(MAKE) --no-print-directory -j$$(nproc) $(OTHER_LIBRDKAFKA) unit
 	PG_CONFIG='$(PG_CONFIG)' WALFERRY_BIN=build/librdkafka/walferry \

@@ -18,6 +18,84 @@ bool table_is_selected(const SourceConfig *config, const char *schema, const cha
            !pattern_list_matches(config->exclude_tables, names, 2);
 }
 
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp((*(CatalogTable *const *)a)->name, (*(CatalogTable *const *)b)->name);
+}
+
+/* The first place in `by_name` whose name is not before this one. */
+static size_t find_name(const Catalog *catalog, const char *name)
+{
+    size_t low = 0;
+
+    for (size_t high = catalog->count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+
+        if (strcmp(catalog->by_name[middle]->name, name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* The logged tables that a pattern matches. A list that names each table must not try them all. */
+typedef struct Matches {
+    const Catalog *catalog;
+    Pattern pattern;
+    size_t next;
+    size_t end;
+} Matches;
+
+static Matches find_matches(const Catalog *catalog, Pattern pattern)
+{
+    Matches matches = {catalog, pattern, 0, catalog->count};
+    char name[256];
+
+    if (pattern_last_name(pattern, 2, name, sizeof(name))) {
+        matches.next = matches.end = find_name(catalog, name);
+        while (matches.end < catalog->count &&
+               strcmp(catalog->by_name[matches.end]->name, name) == 0)
+            matches.end++;
+    }
+    return matches;
+}
+
+static CatalogTable *next_match(Matches *matches)
+{
+    while (matches->next < matches->end) {
+        CatalogTable *table = matches->catalog->by_name[matches->next++];
+        const char *names[] = {table->schema, table->name};
+
+        if (!table->unlogged && pattern_matches(matches->pattern, names, 2))
+            return table;
+    }
+    return NULL;
+}
+
+static void mark_matches(Catalog *catalog, const char *patterns, bool selected)
+{
+    Pattern pattern;
+
+    while (pattern_list_next(&patterns, &pattern)) {
+        Matches matches = find_matches(catalog, pattern);
+
+        for (CatalogTable *table; (table = next_match(&matches)) != NULL;)
+            table->selected = selected;
+    }
+}
+
+/* As table_is_selected() would for each. */
+static void select_tables(Catalog *catalog, const SourceConfig *config)
+{
+    catalog->by_name = xcalloc(catalog->count, sizeof(CatalogTable *));
+    for (size_t i = 0; i < catalog->count; i++)
+        catalog->by_name[i] = &catalog->tables[i];
+    qsort(catalog->by_name, catalog->count, sizeof(CatalogTable *), compare_names);
+    mark_matches(catalog, pattern_list_is_empty(config->tables) ? "*" : config->tables, true);
+    mark_matches(catalog, config->exclude_tables, false);
+}
+
 bool catalog_read(Connection *connection, Catalog *catalog, Error *error)
 {
     PGresult *result = connection_query(
@@ -38,10 +116,9 @@ bool catalog_read(Connection *connection, Catalog *catalog, Error *error)
         table->root_id = (uint32_t)result_number(result, row, 3);
         table->unlogged = result_bool(result, row, 4);
         table->estimated_rows = result_number(result, row, 5);
-        table->selected =
-            !table->unlogged && table_is_selected(connection->config, table->schema, table->name);
     }
     PQclear(result);
+    select_tables(catalog, connection->config);
     if (server_read_wal_end(connection, &catalog->wal_end, error))
         return true;
     catalog_free(catalog);
@@ -75,6 +152,7 @@ void catalog_free(Catalog *catalog)
         free(catalog->tables[i].name);
     }
     free(catalog->tables);
+    free(catalog->by_name);
     *catalog = (Catalog){0};
 }
 
@@ -83,14 +161,9 @@ void catalog_warn_unmatched(const Catalog *catalog, const char *setting, const c
     Pattern pattern;
 
     while (pattern_list_next(&patterns, &pattern)) {
-        bool matched = false;
+        Matches matches = find_matches(catalog, pattern);
 
-        for (size_t i = 0; i < catalog->count && !matched; i++) {
-            const char *names[] = {catalog->tables[i].schema, catalog->tables[i].name};
-
-            matched = !catalog->tables[i].unlogged && pattern_matches(pattern, names, 2);
-        }
-        if (!matched)
+        if (next_match(&matches) == NULL)
             log_warning("the pattern %.*s in %s matches no table; check its spelling, quote a name "
                         "that has capitals, and name a partition by its root",
                         (int)pattern.length, pattern.text, setting);

@@ -28,6 +28,7 @@ typedef struct CatalogTable {
 
 typedef struct Catalog {
     CatalogTable *tables; /* in the order of their ids */
+    CatalogTable **by_name;
     size_t count;
     Lsn wal_end; /* just after the reading */
 } Catalog;

@@ -81,9 +81,9 @@ def run_idle(server: Postgres, folder: Path) -> None:
 
 def run_tables(server: Postgres, folder: Path, scale: float) -> None:
     with Kafka(folder / "kafka-tables", full_jit=True) as kafka:
-        for title, routed in (("routed to one topic", True), ("with a topic each", False)):
-            rows = tables.measure(server, kafka.brokers, folder, scale, routed)
-            print_table(f"Ten times the tables, {title}", rows)
+        for layout in tables.LAYOUTS:
+            rows = tables.measure(server, kafka.brokers, folder, scale, layout)
+            print_table(f"Ten times the tables, {layout.title}", rows)
 
 
 def main() -> None:

@@ -13,12 +13,24 @@ from harness.process import cpu_time
 
 from .report import progress
 
-ROUTED_TABLES = 10_000
-# One broker on a small machine is slow to make more topics than this.
-TABLES_WITH_OWN_TOPIC = 1_000
-
 _FACTOR = 10
 _TIMEOUT = 1800
+
+
+@dataclass(frozen=True)
+class Layout:
+    title: str
+    tables: int
+    routed: bool = True
+    listed: bool = False
+
+
+LAYOUTS = [
+    Layout("routed to one topic", 10_000),
+    Layout("routed to one topic, and each named in source.tables", 10_000, listed=True),
+    # One broker on a small machine takes minutes to make many more topics.
+    Layout("with a topic each", 1_000, routed=False),
+]
 
 
 @dataclass(frozen=True)
@@ -104,7 +116,7 @@ def _check_rows(pipeline: Pipeline, count: int) -> None:
 
 
 def _measure_size(
-    server: Postgres, brokers: str, folder: Path, count: int, routed: bool
+    server: Postgres, brokers: str, folder: Path, count: int, layout: Layout
 ) -> dict[str, Sample]:
     progress(f"  {count:,} tables")
     db = server.create_database()
@@ -114,7 +126,9 @@ def _measure_size(
     change = "UPDATE %I SET version = version + 1"
     with Pipeline(db, brokers, folder, slot=f"tables_{secrets.token_hex(4)}") as pipeline:
         pipeline.settings["snapshot.mode"] = "initial"
-        if routed:
+        if layout.listed:
+            pipeline.settings["source.tables"] = ",".join(f"t{n + 1}" for n in range(count))
+        if layout.routed:
             pipeline.settings[f"routes.{pipeline.prefix}.all"] = "t*"
         run = _Run(pipeline)
         run.stage("first start and copy", run.start)
@@ -134,11 +148,10 @@ def _compare(small: float, large: float) -> str:
 
 
 def measure(
-    server: Postgres, brokers: str, folder: Path, scale: float, routed: bool
+    server: Postgres, brokers: str, folder: Path, scale: float, layout: Layout
 ) -> list[dict[str, str]]:
-    full = ROUTED_TABLES if routed else TABLES_WITH_OWN_TOPIC
-    few = max(1, round(full * scale / _FACTOR))
-    small, large = (_measure_size(server, brokers, folder, n, routed) for n in (few, few * _FACTOR))
+    few = max(1, round(layout.tables * scale / _FACTOR))
+    small, large = (_measure_size(server, brokers, folder, n, layout) for n in (few, few * _FACTOR))
     return [
         {
             "tables": f"{few:,} to {few * _FACTOR:,}",
