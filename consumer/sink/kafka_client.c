@@ -279,6 +279,24 @@ static const char *fix_for(rd_kafka_resp_err_t code)
     }
 }
 
+/*
+ * A spoiled transaction's records are reported as purged, whatever spoiled it. The cause comes
+ * only from a transactional call, and this one is refused in that state before it does anything.
+ */
+static rd_kafka_resp_err_t cause_of_delivery_error(KafkaClient *client)
+{
+    rd_kafka_resp_err_t code = client->delivery_error;
+    rd_kafka_error_t *refusal;
+
+    if (code != RD_KAFKA_RESP_ERR__PURGE_QUEUE && code != RD_KAFKA_RESP_ERR__PURGE_INFLIGHT)
+        return code;
+    refusal = rd_kafka_begin_transaction(client->handle);
+    if (refusal != NULL && rd_kafka_error_txn_requires_abort(refusal))
+        code = rd_kafka_error_code(refusal);
+    rd_kafka_error_destroy(refusal);
+    return code;
+}
+
 bool kafka_fail(KafkaClient *client, rd_kafka_resp_err_t code, Error *error, const char *format,
                 ...)
 {
@@ -297,7 +315,7 @@ bool kafka_fail(KafkaClient *client, rd_kafka_resp_err_t code, Error *error, con
     if (rd_kafka_fatal_error(client->handle, NULL, 0) != RD_KAFKA_RESP_ERR_NO_ERROR) {
         code = rd_kafka_fatal_error(client->handle, cause, sizeof(cause));
     } else if (client->delivery_error != RD_KAFKA_RESP_ERR_NO_ERROR) {
-        code = client->delivery_error;
+        code = cause_of_delivery_error(client);
         print_to(cause, sizeof(cause), "a record for \"%s\" was not delivered: %s",
                  client->delivery_topic, rd_kafka_err2str(code));
     }

@@ -180,6 +180,18 @@ def test_tls_alone(site: Site) -> None:
     site.command("init")
 
 
+def test_a_key_of_many_lines_is_a_secret_too(site: Site) -> None:
+    identity = site.authority.issue("walferry")
+    site.use_listener("mtls", "ssl")
+    site.pipeline.settings |= {
+        "kafka.ssl.certificate.location": identity.certificate,
+        "kafka.ssl.key.pem_file": identity.key,
+        "kafka.debug": "all",
+    }
+    shown = site.command("config") + site.command("init")
+    assert identity.key.read_text().splitlines()[1] not in shown
+
+
 @pytest.mark.parametrize("mechanism", ["SCRAM-SHA-256", "SCRAM-SHA-512"])
 def test_scram_works_or_the_error_blames_the_library(site: Site, mechanism: str) -> None:
     site.use_sasl(mechanism)
@@ -291,6 +303,12 @@ def test_each_acl_of_tail_is_needed(site: Site, acl: Acl) -> None:
     message = site.refusal("tail", "--from-beginning", "--exit", *topic)
     assert acl.name_for(pipeline.prefix) in message
     assert re.search(rf"grant .*\b{acl.operation}\b", message)
+
+
+def test_a_topic_that_may_be_seen_but_not_written_is_no_outage(site: Site) -> None:
+    """Kafka then refuses the transaction, and librdkafka reports its records as purged."""
+    site.grant([acl for acl in ACLS if (acl.name, acl.operation) != ("shop.", "Write")])
+    assert re.search("authorization failed.*grant .*Write", site.refusal())
 
 
 def test_the_acl_of_doctor_is_needed(site: Site) -> None:
