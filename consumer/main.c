@@ -20,6 +20,7 @@ static const Command commands[] = {
      .needs = NEEDS_SINK},
     {"doctor", command_doctor, "check PostgreSQL and Kafka, and print the fixes",
      .needs = NEEDS_SINK},
+    {"status", command_status, "show the daemon, its lag and the WAL that is held", .needs = NEEDS_SINK},
     {"snapshot", command_snapshot, "have the rows of these tables published again",
      .needs = NEEDS_SINK, .arguments = "TABLE...", .min_arguments = 1, .max_arguments = 10000},
     {"position show", command_position_show, "show the stored position beside the slot's",

@@ -14,7 +14,8 @@ typedef struct Options {
     const char *topic;   /* tail; NULL if not given */
     bool truncate;       /* snapshot */
     bool yes;            /* position set, drop */
-    bool json;           /* position show, doctor */
+    bool json;           /* position show, doctor, status */
+    bool watch; /* status */
     Lsn lsn;             /* wait, position set; 0 if not given */
     Millis timeout;      /* wait, init; 0 if not given */
 
@@ -35,6 +36,7 @@ bool command_snapshot(const Config *config, const Options *options, Error *error
 bool command_position_show(const Config *config, const Options *options, Error *error);
 bool command_position_set(const Config *config, const Options *options, Error *error);
 bool command_drop(const Config *config, const Options *options, Error *error);
+bool command_status(const Config *config, const Options *options, Error *error);
 bool command_doctor(const Config *config, const Options *options, Error *error);
 bool command_config(const Config *config, const Options *options, Error *error);
 

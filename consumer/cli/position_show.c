@@ -40,11 +40,7 @@ static void report_server(Report *report, const Session *session)
     report_text(report, "server_system_id", "%" PRIu64, session->server.system_id);
     report_number(report, "server_timeline", session->server.timeline);
     report_lsn(report, "server_wal_end", session->server.wal_end);
-    report_text(report, "slot_status", "%s",
-                !slot->exists                   ? "missing"
-                : slot->invalidation[0] != '\0' ? "invalidated"
-                : slot->active_pid != 0         ? "active"
-                                                : "idle");
+    report_text(report, "slot_status", "%s", slot_status_name(slot));
     if (slot->exists) {
         report_lsn(report, "slot_lsn", slot->confirmed);
         report_number(report, "slot_held_bytes", slot->held_bytes);

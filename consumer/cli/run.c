@@ -2,10 +2,14 @@
 #include "cli/commands.h"
 
 #include "cli/with_progress.h"
+#include "observe/http.h"
 #include "observe/log.h"
+#include "observe/metrics.h"
 #include "observe/progress.h"
+#include "observe/traffic.h"
 #include "pipeline/claim.h"
 #include "pipeline/pump.h"
+#include "pipeline/slot_probe.h"
 #include "service/signals.h"
 #include "service/systemd.h"
 
@@ -17,6 +21,7 @@
 
 typedef struct Service {
     Reloader settings;
+    HttpServer *http; /* NULL without http.listen */
     bool was_streaming; /* when the settings that are on trial were loaded */
     Claimant claimant;
     Millis started;
@@ -40,6 +45,7 @@ static void run_session(Service *service, PumpRun *run, Error *error)
     Session session;
 
     progress_enter(PHASE_CONNECTING);
+    metrics_begin_session((uint64_t)service->settings.current->queue_size);
     session_open(&session, service->settings.current);
     session.reloader = &service->settings;
     if (session_connect(&session, error) && claim_await_lock(&session, &service->claimant, error) &&
@@ -134,6 +140,7 @@ static bool run_sessions(Service *service, Error *error)
         } else if (is_worth_retrying(service, error)) {
             report_retry(error);
             warn(service, error);
+            metrics_note_recovery();
             service->backoff = millis_min(service->backoff * 2 + FIRST_BACKOFF, MAX_BACKOFF);
             if (!pause_for(service->backoff, error))
                 return false;
@@ -145,15 +152,27 @@ static bool run_sessions(Service *service, Error *error)
         } else {
             return false;
         }
+        slot_probe_follow(&service->settings.current->source);
     }
+}
+
+static bool start_observing(Service *service, const Config *config, Error *error)
+{
+    if (*config->http_listen == '\0')
+        return true;
+    traffic_count_tables();
+    service->http = http_start(config, error);
+    return service->http != NULL && slot_probe_start(&config->source, error);
 }
 
 static bool serve(const Config *config, const Options *options, Error *error)
 {
     Service service = {.claimant.adopt = options->adopt, .started = clock_now()};
     bool ok = reloader_open(&service.settings, options->sources, config, error) &&
-              run_sessions(&service, error);
+              start_observing(&service, config, error) && run_sessions(&service, error);
 
+    slot_probe_stop();
+    http_stop(service.http);
     reloader_close(&service.settings);
     return ok;
 }

@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <libpq-fe.h>
 #include <librdkafka/rdkafka.h>
+#include <microhttpd.h>
 #include <protobuf-c/protobuf-c.h>
 #include <stdio.h>
 #include <zlib.h>
@@ -66,9 +67,9 @@ void usage_version(Buffer *out)
 
     buffer_printf(out,
                   "walferry " WALFERRY_VERSION "\nlibpq %d.%d\nlibrdkafka %s\nprotobuf-c %s\n"
-                  "Jansson %s\nzlib %s\n",
+                  "Jansson %s\nzlib %s\nlibmicrohttpd %s\n",
                   libpq / 10000, libpq % 10000, rd_kafka_version_str(), protobuf_c_version(),
-                  jansson_version_str(), zlibVersion());
+                  jansson_version_str(), zlibVersion(), MHD_get_version());
     buffer_add_text(out, "built with " WALFERRY_BUILT_WITH "\n");
 }
 

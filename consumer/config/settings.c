@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "config/address.h"
 #include "config/checks.h"
 #include "config/kafka_properties.h"
 #include "config/units.h"
@@ -92,9 +93,15 @@ const Setting settings[] = {
     {"service", "queue_size", AT(queue_size), "8MB", SETTING_SIZE, .min = KILOBYTES(128),
      .max = MEGABYTES(1024), .help = "The memory for changes that are read but not yet published."},
 
+    {"http", "listen", AT(http_listen), "", SETTING_TEXT, .check = check_listen_address,
+     .effect = EFFECT_RESTART,
+     .help = "Where `run` serves metrics and health checks, as `host:port`. Empty means nowhere."},
+
     {"log", "level", AT(log_level), "info", SETTING_CHOICE,
      CHOICES("error", "warning", "info", "debug"), .effect = EFFECT_AT_ONCE,
      .help = "The least severe messages that go to standard error."},
+    {"log", "format", AT(log_format), "text", SETTING_CHOICE, CHOICES("text", "json"),
+     .effect = EFFECT_AT_ONCE, .help = "Plain lines, or one JSON object for each message."},
     {0},
 };
 

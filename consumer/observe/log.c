@@ -7,9 +7,12 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "base/utf8.h"
+#include "format/json_text.h"
 
 static const char *const level_names[] = {"error", "warning", "info", "debug"};
 static _Atomic LogLevel threshold = LEVEL_INFO;
+static _Atomic LogFormat line_format = LOG_AS_TEXT;
 
 #define CLEAR_LINE "\r\033[K"
 
@@ -48,7 +51,19 @@ static void write_out(Bytes lines, const char *new_footer)
 
 void log_set_footer(const char *text)
 {
-    write_out((Bytes){0}, text);
+    write_out((Bytes){0}, log_is_json() ? "" : text);
+}
+
+void log_set_format(LogFormat format)
+{
+    line_format = format;
+    if (format == LOG_AS_JSON)
+        log_set_footer("");
+}
+
+bool log_is_json(void)
+{
+    return line_format == LOG_AS_JSON;
 }
 
 static void add_time(Buffer *line)
@@ -62,20 +77,51 @@ static void add_time(Buffer *line)
         buffer_printf(line, "%s.%03dZ", text, (int)(micros / 1000 % 1000));
 }
 
+void add_spelled(Buffer *out, Bytes text, const char *kept)
+{
+    for (size_t at = 0; at < text.size;) {
+        const uint8_t *c = text.data + at;
+        size_t length = utf8_character_length(c, text.size - at);
+
+        if (length == 0 || *c == 0x7f || *c == '\0' || (*c < 0x20 && strchr(kept, *c) == NULL))
+            buffer_printf(out, "\\x%02x", *c);
+        else if (*c == 0xc2 && c[1] <= 0x9f)
+            buffer_printf(out, "\\u%04x", c[1]); /* terminals obey these too */
+        else
+            buffer_add(out, c, length);
+        at += length > 0 ? length : 1;
+    }
+}
+
 void add_printable(Buffer *line, const char *message)
 {
-    for (const unsigned char *c = (const unsigned char *)message; *c != '\0'; c++) {
-        if (*c == '\n' || *c == '\t') {
-            if (line->size > 0 && line->data[line->size - 1] != ' ' && c[1] != '\0')
-                buffer_add_char(line, ' ');
-        } else if (*c < 0x20 || *c == 0x7f) {
-            buffer_printf(line, "\\x%02x", *c);
-        } else if (*c == 0xc2 && c[1] >= 0x80 && c[1] <= 0x9f) {
-            buffer_printf(line, "\\u%04x", *++c); /* terminals obey these too */
-        } else {
-            buffer_add_char(line, (char)*c);
-        }
+    for (;;) {
+        size_t length = strcspn(message, "\n\t");
+
+        add_spelled(line, (Bytes){(const uint8_t *)message, length}, "");
+        message += length;
+        if (*message == '\0' || *++message == '\0')
+            return;
+        if (line->size > 0 && line->data[line->size - 1] != ' ')
+            buffer_add_char(line, ' ');
     }
+}
+
+static void add_text_line(Buffer *line, LogLevel level, const char *message)
+{
+    add_time(line);
+    buffer_printf(line, " %s: ", level_names[level]);
+    add_printable(line, message);
+    buffer_add_char(line, '\n');
+}
+
+static void add_json_line(Buffer *line, LogLevel level, const char *message)
+{
+    buffer_add_text(line, "{\"time\":\"");
+    add_time(line);
+    buffer_printf(line, "\",\"level\":\"%s\",\"message\":", level_names[level]);
+    json_add_name(line, bytes_of(message));
+    buffer_add_text(line, "}\n");
 }
 
 void log_at(LogLevel level, const char *format, ...)
@@ -90,10 +136,7 @@ void log_at(LogLevel level, const char *format, ...)
     (void)vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
 
-    add_time(&line);
-    buffer_printf(&line, " %s: ", level_names[level]);
-    add_printable(&line, message);
-    buffer_add_char(&line, '\n');
+    (log_is_json() ? add_json_line : add_text_line)(&line, level, message);
     write_out(buffer_bytes(&line), NULL);
     buffer_free(&line);
 }

@@ -5,17 +5,24 @@
 #include "base/buffer.h"
 
 typedef enum LogLevel { LEVEL_ERROR, LEVEL_WARNING, LEVEL_INFO, LEVEL_DEBUG } LogLevel;
+typedef enum LogFormat { LOG_AS_TEXT, LOG_AS_JSON } LogFormat;
 
 void log_set_level(LogLevel level);
 bool log_shows(LogLevel level);
 
+void log_set_format(LogFormat format);
+bool log_is_json(void);
+
 /* For a terminal: keeps one unfinished line below the messages. Empty text takes it away. */
 void log_set_footer(const char *text);
 
-/* Line breaks become spaces and other control characters are escaped: names stay text. */
+/* Escapes bytes that are not UTF-8, and control characters but those `kept`: names stay text. */
+void add_spelled(Buffer *out, Bytes text, const char *kept);
+
+/* The same for one line: line breaks and tabs become spaces. */
 void add_printable(Buffer *line, const char *message);
 
-/* The message goes through add_printable(). */
+/* The message goes through add_printable(), or becomes a JSON string. */
 void log_at(LogLevel level, const char *format, ...) PRINTF_LIKE(2, 3);
 
 #define log_error(...) log_at(LEVEL_ERROR, __VA_ARGS__)

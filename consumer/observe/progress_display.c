@@ -143,7 +143,7 @@ static bool can_draw(void)
 {
     const char *terminal = getenv("TERM");
 
-    return isatty(STDERR_FILENO) && log_shows(LEVEL_INFO) && terminal != NULL &&
+    return isatty(STDERR_FILENO) && log_shows(LEVEL_INFO) && !log_is_json() && terminal != NULL &&
            strcmp(terminal, "dumb") != 0;
 }
 

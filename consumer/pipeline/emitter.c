@@ -4,6 +4,7 @@
 
 #include "base/id_map.h"
 #include "format/format.h"
+#include "observe/traffic.h"
 #include "pipeline/topic_names.h"
 
 /* Room for a piece's identity and table names; the rest is shared with its base64 in JSON. */
@@ -27,6 +28,7 @@ typedef struct Route {
     uint32_t id;   /* the table's; first, for IdMap */
     uint64_t hash; /* of the description that the topic was chosen for */
     Topic *topic;
+    TrafficHandle traffic;
 } Route;
 
 struct Emitter {
@@ -92,7 +94,8 @@ static Topic *open_table_topic(Emitter *emitter, const Table *table, Error *erro
     return topic;
 }
 
-static Topic *table_topic(Emitter *emitter, const Table *table, Error *error)
+/* Its topic is NULL after an error. */
+static Route *table_route(Emitter *emitter, const Table *table, Error *error)
 {
     Route *route = id_map_find(&emitter->routes, table->id);
 
@@ -106,9 +109,10 @@ static Topic *table_topic(Emitter *emitter, const Table *table, Error *error)
     }
     if (route->hash != table->hash || route->topic == NULL) {
         route->hash = table->hash;
+        route->traffic = (TrafficHandle){0};
         route->topic = open_table_topic(emitter, table, error);
     }
-    return route->topic;
+    return route;
 }
 
 /* The name only picks among topics that the configuration spells out. */
@@ -127,8 +131,11 @@ static Topic *topic_by_name(Emitter *emitter, const Properties *routes, Bytes na
     return emitter->sink->ops->open_topic(emitter->sink, routed, TOPIC_DATA, error);
 }
 
-static Topic *topic_of(Emitter *emitter, const Event *event, Error *error)
+/* Sets `traffic` for an event that goes to its table's topic. */
+static Topic *topic_of(Emitter *emitter, const Event *event, TrafficHandle **traffic, Error *error)
 {
+    Route *route;
+
     switch (event->op) {
     case OP_NOTIFY:
         return topic_by_name(emitter, &emitter->config->notify_routes, event->notification.channel,
@@ -142,7 +149,9 @@ static Topic *topic_of(Emitter *emitter, const Event *event, Error *error)
     case OP_COMMIT:
         return own_topic(emitter, TRANSACTIONS, error);
     default:
-        return table_topic(emitter, event->table, error);
+        route = table_route(emitter, event->table, error);
+        *traffic = &route->traffic;
+        return route->topic;
     }
 }
 
@@ -286,13 +295,15 @@ static bool replace_by_stub(Emitter *emitter, const Event *event, Record *record
 bool emitter_send(Emitter *emitter, const Event *event, Error *error)
 {
     Sink *sink = emitter->sink;
-    Record record = {.topic = topic_of(emitter, event, error)};
+    TrafficHandle *traffic = NULL;
+    Record record = {.topic = topic_of(emitter, event, &traffic, error)};
 
     if (record.topic == NULL)
         return false;
     if (!choose_key(emitter, event, &emitter->key, &record) ||
         !encode_value(emitter, event, &emitter->value, &record))
         return fail_to_encode(event, error);
+    traffic_add(traffic, event, record.key.size + record.value.size);
     if ((!fits(&record) && !replace_by_stub(emitter, event, &record, error)) ||
         !sink->ops->send(sink, &record, NULL, error))
         return false;

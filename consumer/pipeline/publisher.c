@@ -4,6 +4,7 @@
 
 #include "format/format.h"
 #include "observe/log.h"
+#include "observe/traffic.h"
 #include "position/guard.h"
 
 #define ALL_PUBLISHED UINT64_MAX
@@ -21,6 +22,7 @@ void publisher_open(Publisher *publisher, Session *session)
 
 void publisher_close(Publisher *publisher)
 {
+    traffic_abandon();
     emitter_free(publisher->emitter);
     tally_clear(&publisher->tally);
 }
@@ -179,6 +181,15 @@ static void advance(Position *position, Lsn lsn)
         position->split_lsn = position->split_ordinal = 0;
 }
 
+static void note_commit_time(CommitTimes *times, int64_t commit_time)
+{
+    if (commit_time == 0)
+        return;
+    if (times->oldest == 0)
+        times->oldest = commit_time;
+    times->newest = commit_time;
+}
+
 static bool on_commit(void *context, uint64_t changes, Error *error)
 {
     Publisher *publisher = context;
@@ -195,6 +206,8 @@ static bool on_commit(void *context, uint64_t changes, Error *error)
     tally_clear(&publisher->tally);
     if (!ok)
         return false;
+    if (publisher->next_ordinal != ALL_PUBLISHED)
+        note_commit_time(&publisher->unsaved_times, summary.commit_time);
     if (summary.id.commit_lsn >= landmark->lsn)
         *landmark = (Landmark){summary.id.commit_lsn, summary.xid, summary.commit_time,
                                landmark->selection};
@@ -231,5 +244,11 @@ bool publisher_commit(Publisher *publisher, Error *error)
         position->split_ordinal = publisher->next_ordinal;
     }
     publisher->first_unsaved = 0;
-    return session_commit(publisher->session, error);
+    metrics_begin_commit();
+    if (!session_commit(publisher->session, error))
+        return false;
+    traffic_commit(clock_now());
+    metrics_end_commit(position->lsn, publisher->unsaved_times);
+    publisher->unsaved_times = (CommitTimes){0};
+    return true;
 }

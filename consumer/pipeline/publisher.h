@@ -5,6 +5,7 @@
 #ifndef WALFERRY_PIPELINE_PUBLISHER_H
 #define WALFERRY_PIPELINE_PUBLISHER_H
 
+#include "observe/metrics.h"
 #include "pipeline/emitter.h"
 #include "pipeline/session.h"
 #include "pipeline/tally.h"
@@ -21,6 +22,7 @@ typedef struct Publisher {
     void *context;
 
     Millis first_unsaved; /* when the oldest uncommitted record was sent, or 0 */
+    CommitTimes unsaved_times;
 
     bool in_transaction;
     Event transaction;

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "observe/metrics.h"
+
 /* What a packet costs besides its message: its node, and two allocations' headers. */
 enum { PACKET_OVERHEAD = 128 };
 
@@ -56,6 +58,7 @@ void queue_free(Queue *queue)
         packet_free(&node->packet);
         free(node);
     }
+    metrics_set_queue(0);
     must(pthread_cond_destroy(&queue->changed));
     must(pthread_mutex_destroy(&queue->mutex));
     free(queue);
@@ -77,6 +80,7 @@ bool queue_put(Queue *queue, const Packet *packet)
     *(queue->first == NULL ? &queue->first : &queue->last->next) = node;
     queue->last = node;
     queue->bytes += packet->message.size + PACKET_OVERHEAD;
+    metrics_set_queue(queue->bytes);
     queue->commits += packet->ends_transaction;
     queue->full |= queue->bytes >= queue->limit;
     has_room = !queue->full;
@@ -141,6 +145,7 @@ Taken queue_take(Queue *queue, Packet *packet, Millis deadline)
         *packet = node->packet;
         queue->first = node->next;
         queue->bytes -= packet->message.size + PACKET_OVERHEAD;
+        metrics_set_queue(queue->bytes);
         queue->commits -= packet->ends_transaction;
         made_room = queue->full && queue->bytes <= queue->limit - queue->limit / 8;
         queue->full &= !made_room;

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "observe/log.h"
+#include "observe/metrics.h"
 #include "service/signals.h"
 
 /* A server cannot shut down while a client leaves its data unread but keeps sending status. */
@@ -116,6 +117,7 @@ static void *run(void *context)
     } else {
         /* At once, for the publishing thread may be stuck for a long time yet. */
         (void)shutdown(reader->socket, SHUT_RDWR);
+        metrics_note_disconnect();
         if (reader_gave_up(reader))
             log_warning("%s", reader->error.message);
     }

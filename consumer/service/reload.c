@@ -7,6 +7,7 @@
 void apply_process_settings(const Config *config)
 {
     log_set_level((LogLevel)config->log_level);
+    log_set_format((LogFormat)config->log_format);
 }
 
 static void discard(const Reloader *reloader, const Config **config)

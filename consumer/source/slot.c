@@ -13,7 +13,7 @@ bool slot_read(Connection *connection, const char *name, Slot *slot, Error *erro
         " greatest(" SQL_WAL_END " - restart_lsn, 0),"
         " coalesce(j->>'invalidation_reason', CASE WHEN j->>'conflicting' = 'true' AND restart_lsn"
         "  IS NOT NULL THEN 'recovery_conflict' WHEN wal_status = 'lost' THEN 'wal_removed' END),"
-        " j->>'failover'"
+        " j->>'failover', safe_wal_size IS NOT NULL, greatest(safe_wal_size, 0)"
         " FROM pg_replication_slots AS s, to_jsonb(s) AS j WHERE slot_name = '%s'",
         name);
 
@@ -30,10 +30,21 @@ bool slot_read(Connection *connection, const char *name, Slot *slot, Error *erro
         slot->active_pid = (int)result_number(result, 0, 5);
         slot->confirmed = result_lsn(result, 0, 6);
         slot->held_bytes = result_number(result, 0, 7);
+        slot->has_limit = result_bool(result, 0, 10);
+        slot->room_bytes = result_number(result, 0, 11);
         print_to(slot->invalidation, sizeof(slot->invalidation), "%s", PQgetvalue(result, 0, 8));
     }
     PQclear(result);
     return true;
+}
+
+const char *slot_status_name(const Slot *slot)
+{
+    if (!slot->exists)
+        return "missing";
+    if (slot->invalidation[0] != '\0')
+        return "invalidated";
+    return slot->active_pid != 0 ? "active" : "idle";
 }
 
 /*

@@ -15,10 +15,15 @@ typedef struct Slot {
     int active_pid;
     Lsn confirmed;         /* 0 while the slot is being created */
     int64_t held_bytes;    /* the WAL that the server keeps for it */
+    bool has_limit; /* max_slot_wal_keep_size is set, and the slot still holds its WAL */
+    int64_t room_bytes; /* the WAL that can be written before that limit is passed */
     char invalidation[64]; /* why it can no longer be read, or empty */
 } Slot;
 
 bool slot_read(Connection *connection, const char *name, Slot *slot, Error *error) MUST_CHECK;
+
+/* "missing", "invalidated", "active" or "idle". */
+const char *slot_status_name(const Slot *slot);
 
 /* Waits for the transactions that are open. If that is interrupted, no slot is left. */
 bool slot_create(Connection *connection, const char *name, bool temporary, Error *error) MUST_CHECK;

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what the tests need and the machine lacks. Usage: provision.sh [all | lint | fuzz | bench]
-# Debian packages go to the system; Python packages and Kafka's jars go to build/.
+# Debian packages go to the system; Python packages, Kafka's jars and Prometheus go to build/.
 set -eu
 
 cd "$(dirname "$0")/../.."
@@ -101,7 +101,7 @@ provision_debian() {
 	fi
 	set -- build-essential pkg-config libpq-dev librdkafka-dev libprotobuf-c-dev \
 		protobuf-c-compiler protobuf-compiler libinih-dev libjansson-dev libcmocka-dev \
-		libkrb5-dev zlib1g-dev libsystemd-dev openssl python3-venv
+		libkrb5-dev zlib1g-dev libsystemd-dev libmicrohttpd-dev openssl python3-venv
 	if [ "$goal" = lint ]; then
 		set -- "$@" clang-format clang-tidy shellcheck
 	elif [ "$goal" = bench ]; then
@@ -138,6 +138,26 @@ provision_kafka() {
 	cp tests/harness/pom.xml build/kafka/
 }
 
+# Unpacked and not installed, since the package would start a service on every interface.
+provision_prometheus() {
+	[ ! -d build/prometheus ] && have dpkg-query || return 0
+	say "unpacking Debian's prometheus into build/prometheus"
+	rm -rf build/prometheus.new
+	mkdir build/prometheus.new
+	update_lists
+	(
+		cd build/prometheus.new
+		# Later releases of Debian have promtool in a package of its own.
+		for package in prometheus promtool; do
+			[ ! -x usr/bin/$package ] || continue
+			apt-get -qq -o APT::Sandbox::User="$(id -un)" download $package
+			dpkg-deb -x "$package"_*.deb .
+		done
+	)
+	mv build/prometheus.new/usr/bin build/prometheus
+	rm -rf build/prometheus.new
+}
+
 mkdir -p build
 exec 9>build/provision.lock
 flock 9
@@ -145,3 +165,4 @@ flock 9
 provision_debian
 provision_python
 case $goal in test | all) provision_kafka ;; esac
+case $goal in test | all) provision_prometheus ;; esac

@@ -1,0 +1,15 @@
+/* An address to listen on: host:port, where an IPv6 address is in brackets. */
+#ifndef WALFERRY_CONFIG_ADDRESS_H
+#define WALFERRY_CONFIG_ADDRESS_H
+
+#include <netdb.h>
+
+#include "base/error.h"
+
+/* Looks nothing up. Empty text passes. */
+bool check_listen_address(const char *text, Error *error) MUST_CHECK;
+
+/* The addresses for TCP, for freeaddrinfo(). */
+struct addrinfo *address_resolve(const char *text, Error *error);
+
+#endif
