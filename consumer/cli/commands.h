@@ -15,7 +15,7 @@ typedef struct Options {
     bool truncate;       /* snapshot */
     bool yes;            /* position set, drop */
     bool json;           /* position show, doctor, status */
-    bool watch; /* status */
+    bool watch;          /* status */
     Lsn lsn;             /* wait, position set; 0 if not given */
     Millis timeout;      /* wait, init; 0 if not given */
 

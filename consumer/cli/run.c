@@ -21,7 +21,6 @@
 
 typedef struct Service {
     Reloader settings;
-    HttpServer *http; /* NULL without http.listen */
     bool was_streaming; /* when the settings that are on trial were loaded */
     Claimant claimant;
     Millis started;
@@ -156,30 +155,35 @@ static bool run_sessions(Service *service, Error *error)
     }
 }
 
-static bool start_observing(Service *service, const Config *config, Error *error)
-{
-    if (*config->http_listen == '\0')
-        return true;
-    traffic_count_tables();
-    service->http = http_start(config, error);
-    return service->http != NULL && slot_probe_start(&config->source, error);
-}
-
 static bool serve(const Config *config, const Options *options, Error *error)
 {
     Service service = {.claimant.adopt = options->adopt, .started = clock_now()};
     bool ok = reloader_open(&service.settings, options->sources, config, error) &&
-              start_observing(&service, config, error) && run_sessions(&service, error);
+              run_sessions(&service, error);
 
-    slot_probe_stop();
-    http_stop(service.http);
     reloader_close(&service.settings);
+    return ok;
+}
+
+static bool serve_observed(const Config *config, const Options *options, Error *error)
+{
+    HttpServer *http;
+    bool ok;
+
+    if (*config->http_listen == '\0')
+        return with_progress(serve, config, options, error);
+    traffic_count_tables();
+    http = http_start(config, error);
+    ok = http != NULL && slot_probe_start(&config->source, error) &&
+         with_progress(serve, config, options, error);
+    slot_probe_stop();
+    http_stop(http);
     return ok;
 }
 
 bool command_run(const Config *config, const Options *options, Error *error)
 {
-    if (systemd_start(error) && with_progress(serve, config, options, error))
+    if (systemd_start(error) && serve_observed(config, options, error))
         return true;
     systemd_report_failure(error);
     return false;

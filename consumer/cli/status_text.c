@@ -67,10 +67,10 @@ static void add_stored(Buffer *out, const json_t *facts)
 {
     if (json_object_get(facts, "position") == NULL)
         add_line(out, facts, "position", PHRASES({"none in ", "location", AS_TEXT, ""}));
-    add_line(out, facts, "position",
-             PHRASES({"", "position", AS_TEXT, ""}, {", stored by ", "owner", AS_TEXT, ""},
-                     {"; its last transaction is ", "last_commit_age_seconds", AS_DURATION,
-                      " old"}));
+    add_line(
+        out, facts, "position",
+        PHRASES({"", "position", AS_TEXT, ""}, {", stored by ", "owner", AS_TEXT, ""},
+                {"; its last transaction is ", "last_commit_age_seconds", AS_DURATION, " old"}));
     if (json_integer_value(json_object_get(facts, "snapshot_tables_pending")) > 0)
         add_line(out, facts, "snapshot",
                  PHRASES({"tables pending: ", "snapshot_tables_pending", AS_COUNT, ""},
@@ -82,13 +82,13 @@ static void add_activity(Buffer *out, const json_t *facts)
 {
     const json_t *tables = json_object_get(facts, "busiest_tables");
 
-    add_line(out, facts, "queue",
-             PHRASES({"", "queue_bytes", AS_SIZE, ""},
-                     {" of ", "queue_capacity_bytes", AS_SIZE, ""}));
-    add_line(out, facts, "events",
-             PHRASES({"", "events", AS_COUNT, ""}, {" (", "event_bytes", AS_SIZE, ")"},
-                     {"; the latest commit's latency was ", "commit_latency_seconds", AS_DURATION,
-                      ""}));
+    add_line(
+        out, facts, "queue",
+        PHRASES({"", "queue_bytes", AS_SIZE, ""}, {" of ", "queue_capacity_bytes", AS_SIZE, ""}));
+    add_line(
+        out, facts, "events",
+        PHRASES({"", "events", AS_COUNT, ""}, {" (", "event_bytes", AS_SIZE, ")"},
+                {"; the latest commit's latency was ", "commit_latency_seconds", AS_DURATION, ""}));
     for (size_t i = 0; i < json_array_size(tables); i++)
         add_line(out, json_array_get(tables, i), "",
                  PHRASES({"", "events", AS_COUNT, ""}, {" (", "event_bytes", AS_SIZE, ")"},

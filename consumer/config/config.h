@@ -73,8 +73,8 @@ typedef struct Config {
     SinkConfig sink;
     Millis connect_timeout; /* service.connect_timeout; 0 for no limit */
     int64_t queue_size;     /* service.queue_size */
-    char *http_listen; /* empty for off */
-    int log_format; /* LogFormat */
+    char *http_listen;      /* empty for off */
+    int log_format;         /* LogFormat */
     int log_level;          /* LogLevel */
     struct Origin *origins; /* where each value came from; see config/origin.h */
 } Config;

@@ -66,10 +66,8 @@ static Reply reply_to(const char *method, const char *path, const Config *config
 static bool add_headers(struct MHD_Response *response, const Reply *reply)
 {
     const char *const headers[][2] = {
-        {MHD_HTTP_HEADER_CONTENT_TYPE, reply->type},
-        {MHD_HTTP_HEADER_ALLOW, "GET, HEAD"},
-        {MHD_HTTP_HEADER_CACHE_CONTROL, "no-store"},
-        {MHD_HTTP_HEADER_CONNECTION, "close"},
+        {MHD_HTTP_HEADER_CONTENT_TYPE, reply->type}, {MHD_HTTP_HEADER_ALLOW, "GET, HEAD"},
+        {MHD_HTTP_HEADER_CACHE_CONTROL, "no-store"}, {MHD_HTTP_HEADER_CONNECTION, "close"},
         {"X-Content-Type-Options", "nosniff"},
     };
 

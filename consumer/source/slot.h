@@ -15,8 +15,8 @@ typedef struct Slot {
     int active_pid;
     Lsn confirmed;         /* 0 while the slot is being created */
     int64_t held_bytes;    /* the WAL that the server keeps for it */
-    bool has_limit; /* max_slot_wal_keep_size is set, and the slot still holds its WAL */
-    int64_t room_bytes; /* the WAL that can be written before that limit is passed */
+    bool has_limit;        /* max_slot_wal_keep_size is set, and the slot still holds its WAL */
+    int64_t room_bytes;    /* the WAL that can be written before that limit is passed */
     char invalidation[64]; /* why it can no longer be read, or empty */
 } Slot;
 
