@@ -8,19 +8,20 @@
 
 /* The server may stop answering without a sign, and old figures must not pass for new ones. */
 #define SAMPLE_LIFE SECONDS(10)
-/* A commit may wait for Kafka for a minute before it fails. */
-#define STUCK_COMMIT SECONDS(10)
+/* A call to Kafka may wait for a minute before it fails. */
+#define STUCK_AFTER SECONDS(10)
 
 const double histogram_bounds[HISTOGRAM_BOUNDS] = {0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5,
                                                    1,      2.5,   5,    10,    30,   60,  300};
 
 static atomic_uint_least64_t queue_bytes;
+static _Atomic Millis turned_at;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     Metrics metrics; /* but for what metrics_read() works out */
     bool disconnected;
-    Millis commit_began; /* 0 between commits */
+    Millis commit_began;
     Lsn stored;
     int64_t newest_commit_time;
     Millis sample_expires;
@@ -33,7 +34,6 @@ void metrics_begin_session(uint64_t queue_capacity)
     (void)pthread_mutex_lock(&lock);
     shared.metrics.queue_capacity = queue_capacity;
     shared.disconnected = false;
-    shared.commit_began = 0;
     (void)pthread_mutex_unlock(&lock);
 }
 
@@ -47,6 +47,11 @@ void metrics_note_recovery(void)
 void metrics_set_queue(uint64_t bytes)
 {
     atomic_store_explicit(&queue_bytes, bytes, memory_order_relaxed);
+}
+
+void metrics_note_turn(void)
+{
+    atomic_store_explicit(&turned_at, clock_now(), memory_order_relaxed);
 }
 
 void metrics_note_disconnect(void)
@@ -86,7 +91,6 @@ void metrics_end_commit(Lsn position, CommitTimes times)
         observe(&shared.metrics.commit_latency, seconds_since(times.oldest));
         shared.newest_commit_time = times.newest;
     }
-    shared.commit_began = 0;
     shared.stored = position;
     (void)pthread_mutex_unlock(&lock);
 }
@@ -129,7 +133,7 @@ Metrics metrics_read(void)
     now = clock_now();
     metrics = shared.metrics;
     metrics.ready = phase_is_publishing(progress.phase) && !shared.disconnected &&
-                    (shared.commit_began == 0 || now - shared.commit_began < STUCK_COMMIT);
+                    now - atomic_load_explicit(&turned_at, memory_order_relaxed) < STUCK_AFTER;
     metrics.server_answers = now < shared.sample_expires;
     work_out_lag(&metrics, now);
     (void)pthread_mutex_unlock(&lock);

@@ -55,6 +55,9 @@ void metrics_note_recovery(void);
 /* One plain store. */
 void metrics_set_queue(uint64_t bytes);
 
+/* The publishing thread is not stuck. Due every few seconds; one plain store. */
+void metrics_note_turn(void);
+
 /* The stream has ended, though the publishing thread may not learn of it for a long time. */
 void metrics_note_disconnect(void);
 

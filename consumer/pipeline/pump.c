@@ -1,6 +1,7 @@
 #include "pipeline/pump.h"
 
 #include "observe/log.h"
+#include "observe/metrics.h"
 #include "pipeline/monitor.h"
 #include "pipeline/planner.h"
 #include "pipeline/publisher.h"
@@ -133,6 +134,7 @@ static bool breathe(void *context, Error *error)
     Pump *pump = context;
 
     reader_bear_with_us(pump->reader);
+    metrics_note_turn();
     return commit_if_overdue(pump, error) && tracker_follow(&pump->tracker, error);
 }
 
@@ -195,6 +197,7 @@ static bool turn(Pump *pump, Error *error)
     Taken taken = queue_take(reader_queue(pump->reader), &packet,
                              millis_min(deadline, pump->tracker.next_sample));
 
+    metrics_note_turn();
     if (taken == TAKEN_END)
         return end_with_reader(pump, error);
     return (taken == TAKEN_NOTHING || handle_packet(pump, &packet, error)) &&
@@ -222,6 +225,7 @@ static bool open_tracker(Pump *pump, Error *error)
 {
     pump->tracker = (Tracker){
         .session = pump->session, .connection = pump->monitor.connection, .copier = pump->copier};
+    metrics_note_turn();
     return tracker_follow(&pump->tracker, error);
 }
 
