@@ -87,10 +87,12 @@ int main(int argc, char **argv)
 {
     Invocation invocation = {0};
     Error error = {0};
-    bool ok = open_standard_descriptors(&error) &&
-              arguments_parse(commands, argc, argv, &invocation, &error) &&
-              carry_out(&invocation, &error);
+    bool ok;
 
+    memory_limit_arenas();
+    ok = open_standard_descriptors(&error) &&
+         arguments_parse(commands, argc, argv, &invocation, &error) &&
+         carry_out(&invocation, &error);
     invocation_free(&invocation);
     if (ok)
         return 0;

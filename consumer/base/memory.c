@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -61,4 +62,16 @@ void print_to(char *out, size_t size, const char *format, ...)
     if (vsnprintf(out, size, format, arguments) < 0)
         out[0] = '\0';
     va_end(arguments);
+}
+
+/*
+ * glibc leaves megabytes free at the top of a thread's arena, where malloc_trim() does not reach,
+ * and after a reconnect hands the arenas to the new threads in another order. So each would in time
+ * grow to the size of the busiest thread's.
+ */
+void memory_limit_arenas(void)
+{
+#ifdef M_ARENA_MAX
+    (void)mallopt(M_ARENA_MAX, 2); /* fails only under another allocator */
+#endif
 }

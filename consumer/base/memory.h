@@ -21,6 +21,9 @@ char *xstrdup(const char *text) __attribute__((returns_nonnull));
 char *xmemdup(const void *data, size_t size) __attribute__((returns_nonnull));
 char *xprintf(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
 
+/* Keeps threads that come and go from growing the process. Call it before the first one starts. */
+void memory_limit_arenas(void);
+
 /* Formats into a fixed array, cutting the text if it does not fit. */
 void print_to(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3, 4);
 
