@@ -1,10 +1,10 @@
 """The steps of docs/operations.md carry a pipeline through pg_upgrade."""
 
 import pytest
-from recovery import begin, insert, move_to, published, start, stop
 
 from harness.installation import as_server_user, clean_environment
 from harness.process import run
+from recovery import begin, insert, move_to, published, start, stop
 
 
 @pytest.mark.slow
