@@ -13,7 +13,7 @@ from harness.soak import COPIED_ROWS, SERVER_SETTINGS, Soak, Usage
 SECONDS = int(os.environ.get("WALFERRY_TEST_SOAK_SECONDS", "0"))
 TIME_LIMIT = SECONDS + 600
 
-# The allocators' slack. The daemon's arenas change hands whenever its threads are replaced.
+# The allocators' slack.
 ALLOWED_GROWTH = {"daemon": 1024 * 1024, "walsender": 256 * 1024}
 
 pytestmark = pytest.mark.skipif(not SECONDS, reason="`make soak` runs it")
@@ -25,11 +25,14 @@ def growth(stage: str, samples: dict[str, list[Usage]]) -> list[str]:
     for process, usages in samples.items():
         quarter = len(usages) // 4
         assert quarter, f"{stage}: {len(usages)} rounds are too few to compare; soak for longer"
-        early, late = Usage.median(usages[quarter : 2 * quarter]), Usage.median(usages[-quarter:])
+        second, last = usages[quarter : 2 * quarter], usages[-quarter:]
+        early, late = Usage.median(second), Usage.median(last)
         line = f"{stage}, {len(usages)} rounds: the {process} went from {early} to {late}"
         print(line)
         grew = late.memory > early.memory + ALLOWED_GROWTH[process]
-        if grew or late.descriptors > early.descriptors:
+        # A sample may or may not find the copy's connection open; a leak lifts every sample.
+        leaked = min(u.descriptors for u in last) > max(u.descriptors for u in second)
+        if grew or leaked:
             faults.append(line)
     return faults
 
