@@ -10,6 +10,7 @@
 #ifndef WALFERRY_NOTIFICATION_H
 #define WALFERRY_NOTIFICATION_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -23,6 +24,10 @@ enum {
     NOTIFICATION_MAX_CHANNEL = 63 * 4,
     NOTIFICATION_MAX_PAYLOAD = 64 * 1024 * 1024
 };
+
+/* Any other message is matched by this much of its prefix, and rejected if there is more. */
+#define MESSAGE_MAX_PREFIX 8192
+#define MESSAGE_PREFIX_TOO_LONG "a message's prefix is longer than 8192 bytes"
 
 enum {
     NOTIFICATION_NATIVE = 1, /* it copies a NOTIFY, so listeners on a standby hear it */
@@ -83,6 +88,22 @@ static inline const char *notification_read(const char *content, size_t size,
     notification->payload_size = size - (size_t)(notification->payload - content);
     if (notification->payload_size > NOTIFICATION_MAX_PAYLOAD)
         return "a notification's payload is longer than 64 MB";
+    return NULL;
+}
+
+/* The same, and whether the stream may carry it. */
+static inline const char *notification_accept(bool transactional, const char *content, size_t size,
+                                              WalNotification *notification)
+{
+    const char *problem = notification_read(content, size, notification);
+
+    if (problem != NULL)
+        return problem;
+    if (!transactional)
+        return "a notification is not transactional";
+    if (!(notification->flags & NOTIFICATION_BYTEA) &&
+        memchr(notification->payload, '\0', notification->payload_size) != NULL)
+        return "a notification's text holds a zero byte";
     return NULL;
 }
 

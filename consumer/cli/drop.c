@@ -80,7 +80,8 @@ static bool carry_out(Session *session, void *context, Error *error)
         if (!session_commit(session, error))
             return false;
     }
-    if (session->slot.exists && !slot_drop(session->connection, slot, error))
+    if ((session->slot.exists && !slot_drop(session->connection, slot, error)) ||
+        !plugin_release(session_plugin(session), session->connection, error))
         return false;
     log_info("the pipeline of slot \"%s\" is dropped", slot);
     return true;

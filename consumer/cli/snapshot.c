@@ -38,7 +38,7 @@ static bool check_tables(Connection *connection, const char *patterns, Error *er
     if (problem != NULL || pattern_list_is_empty(patterns))
         return fail(error, ERROR_USAGE, "cannot read the tables %s: %s", patterns,
                     problem != NULL ? problem : "name at least one");
-    if (!catalog_read(connection, &catalog, error))
+    if (!plugin_read_catalog(connection, &catalog, error))
         return false;
     while (ok && pattern_list_next(&patterns, &pattern))
         ok = check_pattern(&catalog, pattern, error);

@@ -6,7 +6,6 @@
 #include "position/guard.h"
 #include "service/signals.h"
 #include "snapshot/plan.h"
-#include "source/landmark.h"
 
 enum { POLL_INTERVAL = 25, RETRY_INTERVAL = 500 };
 
@@ -27,7 +26,7 @@ static bool read_server(Waiter *waiter, Error *error)
 
     catalog_free(&waiter->catalog);
     ok = connection != NULL && server_read(connection, &waiter->server, error) &&
-         catalog_read(connection, &waiter->catalog, error) &&
+         plugin_read_catalog(connection, &waiter->catalog, error) &&
          (waiter->target != 0 || server_read_committed_end(connection, &waiter->target, error));
     waiter->server_read_at = ok ? clock_now() : 0;
     connection_close(connection);
@@ -38,8 +37,8 @@ static bool read_server(Waiter *waiter, Error *error)
 static const CatalogTable *find_unnoticed(const Waiter *waiter, State *state)
 {
     const Config *config = waiter->config;
-    bool selection_is_new =
-        state->position.landmark.selection != selection_hash(&walferry_plugin, &config->source);
+    bool selection_is_new = state->position.landmark.selection != waiter->catalog.selection ||
+                            waiter->catalog.joins_late;
 
     for (size_t i = 0; i < waiter->catalog.count; i++) {
         const CatalogTable *found = &waiter->catalog.tables[i];
@@ -68,9 +67,13 @@ static bool check_copies(Waiter *waiter, State *state, Error *error)
                         table->id);
     }
     /* A table that has been dropped meanwhile will never be noticed. */
-    if (find_unnoticed(waiter, state) != NULL &&
+    if ((find_unnoticed(waiter, state) != NULL || waiter->catalog.needs_preparing) &&
         clock_now() - waiter->server_read_at >= RETRY_INTERVAL && !read_server(waiter, error))
         return false;
+    if (waiter->catalog.needs_preparing)
+        return fail(error, ERROR_TRANSIENT,
+                    "the daemon has not brought the publication in step with the selected tables; "
+                    "see its log");
     unnoticed = find_unnoticed(waiter, state);
     return unnoticed == NULL ||
            fail(error, ERROR_TRANSIENT,

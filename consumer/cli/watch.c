@@ -17,10 +17,11 @@ static bool check_selection(Connection *connection, Error *error)
 {
     Catalog catalog;
 
-    if (!catalog_read(connection, &catalog, error))
+    if (!plugin_read_catalog(connection, &catalog, error))
         return false;
     catalog_warn_unmatched(&catalog, "source.tables", connection->config->tables);
     catalog_warn_unmatched(&catalog, "source.exclude_tables", connection->config->exclude_tables);
+    catalog_warn_left_out(&catalog);
     catalog_free(&catalog);
     return catalog_check_excluded_columns(connection, error);
 }
@@ -50,8 +51,10 @@ bool command_watch(const Config *config, const Options *options, Error *error)
         /* Nobody else wants this lock, but it comes with the timeouts for a frozen client. */
         if (slot_try_lock(session.connection, slot, &locked, error) &&
             server_check_asynchronous(session.connection, error) &&
+            plugin_check(session_plugin(&session), session.connection, USE_BRIEFLY, error) &&
             check_selection(session.connection, error) &&
-            create_slot_visibly(session.connection, slot, true, error) &&
+            create_slot_visibly(session.connection, slot, session_plugin(&session)->name, true,
+                                error) &&
             session_inspect(&session, error) &&
             session_bind(&session, session.slot.confirmed, error))
             pump_run(&session, &run, error);

@@ -18,6 +18,12 @@ static bool is_name(const char *text, const char *characters, size_t longest)
     return length > 0 && length <= longest && text[length] == '\0';
 }
 
+bool check_publication(const char *text, Error *error)
+{
+    return strlen(text) <= 63 ||
+           fail(error, ERROR_USAGE, "a publication's name has at most 63 bytes; shorten it");
+}
+
 bool check_slot(const char *name, Error *error)
 {
     return is_name(name, LOWER_CASE DIGITS "_", LONGEST_SLOT) ||

@@ -4,6 +4,7 @@
 
 #include "config/config.h"
 
+bool check_publication(const char *text, Error *error);
 bool check_slot(const char *name, Error *error) MUST_CHECK;
 bool check_brokers(const char *list, Error *error) MUST_CHECK;
 bool check_topic_prefix(const char *prefix, Error *error) MUST_CHECK;

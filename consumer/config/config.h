@@ -6,6 +6,7 @@
 #include "base/error.h"
 
 typedef enum Transport { TRANSPORT_STREAM, TRANSPORT_SQL } Transport;
+typedef enum PluginChoice { PLUGIN_WALFERRY, PLUGIN_PGOUTPUT } PluginChoice;
 typedef enum Oversize { OVERSIZE_STOP, OVERSIZE_OMIT } Oversize;
 typedef enum SnapshotMode { SNAPSHOT_INITIAL, SNAPSHOT_NEVER } SnapshotMode;
 typedef enum RecordFormat { FORMAT_PROTOBUF, FORMAT_JSON } RecordFormat;
@@ -27,7 +28,9 @@ typedef struct SourceConfig {
     char *password_file;
     char *password; /* what that file held; empty leaves it to the DSN and libpq */
     char *slot;
-    int transport; /* Transport */
+    int transport;     /* Transport */
+    int plugin;        /* PluginChoice */
+    char *publication; /* the slot's name unless it was set */
     char *tables;
     char *exclude_tables;
     char *exclude_columns;

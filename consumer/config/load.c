@@ -81,15 +81,19 @@ static bool check_not_reserved(const Config *config, const OpenSection *section,
     return true;
 }
 
-static bool settle_topics(Config *config, Error *error)
+static void default_to_slot(Config *config, const char *section, const char *name, char **value)
 {
-    SinkConfig *sink = &config->sink;
+    if (**value != '\0')
+        return;
+    free(*value);
+    *value = xstrdup(config->source.slot);
+    origin_record(config, section, name, (Place){LAYER_DEFAULT, "the slot's name"});
+}
 
-    if (*sink->topic_prefix == '\0') {
-        free(sink->topic_prefix);
-        sink->topic_prefix = xstrdup(config->source.slot);
-        origin_record(config, "sink", "topic_prefix", (Place){LAYER_DEFAULT, "the slot's name"});
-    }
+static bool settle_names(Config *config, Error *error)
+{
+    default_to_slot(config, "source", "publication", &config->source.publication);
+    default_to_slot(config, "sink", "topic_prefix", &config->sink.topic_prefix);
     for (const OpenSection *section = open_sections; section->name != NULL; section++) {
         if (section->names_topics && !check_not_reserved(config, section, error))
             return false;
@@ -106,7 +110,7 @@ Config *config_load(const ConfigSources *sources, Error *error)
     if (set_defaults(config, error) && (file == NULL || config_read_file(config, file, error)) &&
         config_read_environment(config, sources->environment, error) &&
         apply_overrides(config, sources, error) && choose_sink(config, error) &&
-        settle_topics(config, error) && config_read_secrets(config, credentials, file, error))
+        settle_names(config, error) && config_read_secrets(config, credentials, file, error))
         return config;
     config_free(config);
     return NULL;

@@ -25,6 +25,12 @@ const Setting settings[] = {
     {"source", "transport", AT(source.transport), "stream", SETTING_CHOICE,
      CHOICES("stream", "sql"),
      .help = "Read the slot over the replication protocol, or poll it with SQL."},
+    {"source", "plugin", AT(source.plugin), "walferry", SETTING_CHOICE,
+     CHOICES("walferry", "pgoutput"),
+     .help = "The output plugin of a new slot. A slot that exists is read with its own."},
+    {"source", "publication", AT(source.publication), "", SETTING_TEXT, .check = check_publication,
+     .help = "The publication that pgoutput reads, in its exact letter case and with no quotes. "
+             "Empty means the slot's name."},
     {"source", "tables", AT(source.tables), "", SETTING_PATTERNS, .parts = 2,
      .help = "The tables to capture. Empty means all."},
     {"source", "exclude_tables", AT(source.exclude_tables), "", SETTING_PATTERNS, .parts = 2,

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "wire.h"
+
 /* before, after, key and old key */
 enum { ROWS_IN_EVENT = 4 };
 
@@ -17,6 +19,53 @@ void row_builder_start(RowBuilder *builder, const Table *table)
         builder->capacity = needed;
     }
     builder->table = table;
+}
+
+/* What a value takes in the plugin's row, which is what the limit counts: tag, length and bytes. */
+static size_t size_in_row(Bytes value)
+{
+    return wire_bytes_size(ROW_VALUES, value.size);
+}
+
+static size_t measure_row(const Table *table, const Bytes *values)
+{
+    size_t size = 0;
+
+    for (size_t i = 0; i < table->column_count; i++)
+        size += size_in_row(values[i]);
+    return size;
+}
+
+static Bytes *find_larger(const Table *table, Bytes *values, Bytes *largest)
+{
+    for (uint32_t i = 0; i < table->column_count; i++) {
+        if (values[i].size > largest->size && !table_is_key_column(table, i))
+            largest = &values[i];
+    }
+    return largest;
+}
+
+bool row_builder_limit(RowBuilder *builder, bool has_before, bool has_after, size_t limit)
+{
+    static const uint8_t omitted_value[] = {0x80, 0x01, 1}; /* the field VALUE_OMITTED, true */
+    const Table *table = builder->table;
+    Bytes mark = {omitted_value, sizeof(omitted_value)};
+    size_t size = (has_before ? measure_row(table, builder->before) : 0) +
+                  (has_after ? measure_row(table, builder->after) : 0);
+    bool omitted = false;
+
+    while (size > limit) {
+        Bytes *largest = has_before ? find_larger(table, builder->before, &mark) : &mark;
+
+        if (has_after)
+            largest = find_larger(table, builder->after, largest);
+        if (largest == &mark)
+            break;
+        size -= size_in_row(*largest) - size_in_row(mark);
+        *largest = mark;
+        omitted = true;
+    }
+    return omitted;
 }
 
 static Row build_row(const Table *table, const Bytes *values, Field *fields)

@@ -18,6 +18,12 @@ typedef struct RowBuilder {
 void row_builder_start(RowBuilder *builder, const Table *table);
 
 /*
+ * As our plugin does it: marks values as omitted, the largest first and a key's never, until the
+ * rows take at most `limit` bytes. Returns whether it marked any.
+ */
+bool row_builder_limit(RowBuilder *builder, bool has_before, bool has_after, size_t limit);
+
+/*
  * Sets the event's table, rows and keys, which stay valid until the next start. A change whose key
  * cannot be told is marked keyless. An update whose key differs from the old row's gets `old_key`.
  */

@@ -35,6 +35,23 @@ void table_compute_hash(Table *table)
     table->hash = hash != 0 ? hash : 1;
 }
 
+uint32_t table_find_column(const Table *table, const char *name)
+{
+    uint32_t index = 0;
+
+    while (index < table->column_count && strcmp(table->columns[index].name, name) != 0)
+        index++;
+    return index;
+}
+
+bool table_refuse_excluded_key(const Table *table, const char *column, Error *error)
+{
+    return fail(error, ERROR_USAGE,
+                "source.exclude_columns matches \"%s\", a key column of \"%s\".\"%s\"; narrow "
+                "the pattern, or exclude the table",
+                column, table->schema, table->name);
+}
+
 void table_free(void *pointer)
 {
     Table *table = pointer;

@@ -3,6 +3,7 @@
 #define WALFERRY_EVENT_TABLE_H
 
 #include "base/buffer.h"
+#include "base/error.h"
 
 /* The numbers are those of walferry.v1.ReplicaIdentity. */
 typedef enum ReplicaIdentity {
@@ -41,6 +42,12 @@ void table_compute_hash(Table *table);
 
 /* Frees the table and all that it points to. Takes void so that it can be given to IdMap. */
 void table_free(void *table);
+
+/* Returns the column count if there is no such column. */
+uint32_t table_find_column(const Table *table, const char *name);
+
+/* Fails with the words for a key column that source.exclude_columns matches. */
+bool table_refuse_excluded_key(const Table *table, const char *column, Error *error);
 
 static inline bool table_is_leaf(const Table *table)
 {

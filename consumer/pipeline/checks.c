@@ -35,11 +35,18 @@ static bool check_landmark(Session *session, Error *error)
 
     if (stored->owner.server_started == session->server.started ||
         session->slot.confirmed >= stored->lsn ||
-        stored->landmark.selection != selection_hash(&walferry_plugin, &session->config->source))
+        stored->landmark.selection !=
+            selection_hash(session_plugin(session), &session->config->source))
         return true;
-    return landmark_look(session->connection, stored->slot, &walferry_plugin, stored->lsn,
+    return landmark_look(session->connection, stored->slot, session_plugin(session), stored->lsn,
                          stored->landmark.xid, &sighting, error) &&
            guard_landmark(stored, &session->slot, &sighting, error);
+}
+
+static bool check_plugin(Session *session, Error *error)
+{
+    return plugin_check(session_plugin(session), session->connection,
+                        session->slot.exists ? USE_EXISTING_SLOT : USE_NEW_SLOT, error);
 }
 
 static bool check_continuity(Session *session, Error *error)
@@ -60,7 +67,10 @@ static bool check_continuity(Session *session, Error *error)
     /* A commit that Kafka has not shown yet may have been confirmed to the slot already. */
     if (!session->settled)
         slot.confirmed = 0;
-    return guard_slot_position(stored, &slot, error) && check_landmark(session, error);
+    return guard_slot_position(stored, &slot, error) &&
+           guard_numbering(
+               stored, numbering_hash(session_plugin(session), &session->config->source), error) &&
+           check_plugin(session, error) && check_landmark(session, error);
 }
 
 static bool check_new_slot(Session *session, Error *error)
@@ -87,8 +97,9 @@ bool check_pipeline(Session *session, Error *error)
 
     return guard_readable(status, session->sink->state_location, error) &&
            server_read(session->connection, &session->server, error) &&
-           (status == STATE_PRESENT ? check_continuity(session, error)
-                                    : check_new_slot(session, error));
+           (status == STATE_PRESENT
+                ? check_continuity(session, error)
+                : check_new_slot(session, error) && check_plugin(session, error));
 }
 
 bool check_not_restored(const Session *session, Error *error)

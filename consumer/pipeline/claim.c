@@ -192,7 +192,9 @@ bool claim_pipeline(Session *session, Claimant *claimant, Error *error)
         !session->sink->ops->take_over(session->sink, error) ||
         !check_all(session, claimant, &was_used, error))
         return false;
-    return (session->state.status == STATE_PRESENT ||
+    return (!session->slot.exists ||
+            plugin_prepare(session_plugin(session), session->connection, error)) &&
+           (session->state.status == STATE_PRESENT ||
             begin_pipeline(session, claimant, was_used, error)) &&
            store_claim(session, claimant, error);
 }

@@ -76,10 +76,21 @@ static bool scan(Planner *planner, const Requests *requests, Error *error)
     bool changed;
     bool ok = true;
 
-    if (!catalog_read(planner->connection, &catalog, error))
+    if (!plugin_read_catalog(planner->connection, &catalog, error))
         return false;
+    /* Nothing is written to the source while streaming. */
+    if (catalog.needs_preparing && began >= session->may_prepare_at) {
+        catalog_free(&catalog);
+        return fail(error, ERROR_TRANSIENT,
+                    "the publication is out of step with the selected tables");
+    }
+    planner->scans_owed += catalog.needs_preparing;
+    catalog_warn_left_out(&catalog);
     changed = plan_follow_catalog(&session->state, session->config, &catalog, false);
     planner->next_scan = began + (clock_now() - began) * SCAN_REST_FACTOR;
+    /* What an open transaction did to a table before it joined is never streamed. */
+    if (changed && catalog.joins_late)
+        ok = copier_await_open_transactions(planner->copier, error);
     for (size_t i = 0; ok && i < requests->count; i++)
         ok = serve(planner, &requests->items[i], &catalog, error);
     if (changed || requests->count > 0)

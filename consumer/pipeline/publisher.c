@@ -190,7 +190,7 @@ static void note_commit_time(CommitTimes *times, int64_t commit_time)
     times->newest = commit_time;
 }
 
-static bool on_commit(void *context, uint64_t changes, Error *error)
+static bool on_commit(void *context, uint64_t changes, Lsn end, Error *error)
 {
     Publisher *publisher = context;
     Landmark *landmark = &position_of(publisher)->landmark;
@@ -208,11 +208,10 @@ static bool on_commit(void *context, uint64_t changes, Error *error)
         return false;
     if (publisher->next_ordinal != ALL_PUBLISHED)
         note_commit_time(&publisher->unsaved_times, summary.commit_time);
-    if (summary.id.commit_lsn >= landmark->lsn)
-        *landmark = (Landmark){summary.id.commit_lsn, summary.xid, summary.commit_time,
-                               landmark->selection};
+    if (end >= landmark->lsn)
+        *landmark = (Landmark){end, summary.xid, summary.commit_time, landmark->selection};
     publisher->in_transaction = false;
-    advance(position_of(publisher), summary.id.commit_lsn);
+    advance(position_of(publisher), end);
     return true;
 }
 

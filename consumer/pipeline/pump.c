@@ -234,12 +234,15 @@ static bool start_reading(Pump *pump, Error *error)
     Session *session = pump->session;
     const Config *config = session->config;
     const Position *position = &session->state.position;
+    const Plugin *plugin = session_plugin(session);
     Feed *feed;
 
     if (!monitor_open(&pump->monitor, session, error))
         return false;
+    pump->decoder = plugin->open_decoder(&config->source, pump->monitor.connection,
+                                         publisher_handler(&pump->publisher));
     feed = (config->source.transport == TRANSPORT_STREAM ? stream_open : peek_open)(
-        session->connection, position->slot, &walferry_plugin, position->lsn, error);
+        session->connection, position->slot, plugin, position->lsn, error);
     if (feed == NULL)
         return false;
     if (!monitor_check_slot(&pump->monitor, error) || !open_copier(pump, error) ||
@@ -260,8 +263,6 @@ void pump_run(Session *session, PumpRun *run, Error *error)
     publisher_open(&pump.publisher, session);
     pump.publisher.between_changes = commit_if_overdue;
     pump.publisher.context = &pump;
-    pump.decoder =
-        walferry_plugin.open_decoder(&session->config->source, publisher_handler(&pump.publisher));
     run->streamed = start_reading(&pump, error);
     if (run->streamed) {
         log_info("streaming from " LSN_FORMAT " of slot \"%s\"", LSN_PARTS(pump.stored),
@@ -271,7 +272,8 @@ void pump_run(Session *session, PumpRun *run, Error *error)
         reader_stop(pump.reader);
     }
     run->abandoned = pump.last_commit_seen > pump.stored ? pump.last_commit_seen : 0;
-    pump.decoder->close(pump.decoder);
+    if (pump.decoder != NULL)
+        pump.decoder->close(pump.decoder);
     publisher_close(&pump.publisher);
     tracker_close(&pump.tracker);
     copier_close(pump.copier);

@@ -5,7 +5,9 @@
 
 #include "pipeline/slot_creation.h"
 #include "snapshot/plan.h"
-#include "source/landmark.h"
+
+/* When preparing the plugin has left something undone. */
+#define PREPARE_AGAIN_AFTER SECONDS(60)
 
 void session_open(Session *session, const Config *config)
 {
@@ -51,11 +53,18 @@ bool session_inspect(Session *session, Error *error)
            server_read(session->connection, &session->server, error);
 }
 
+const Plugin *session_plugin(const Session *session)
+{
+    return plugin_choose(&session->config->source, session->slot.plugin);
+}
+
 bool session_create_slot(Session *session, Error *error)
 {
     const char *name = session->config->source.slot;
+    const Plugin *plugin = session_plugin(session);
 
-    return create_slot_visibly(session->connection, name, false, error) &&
+    return plugin_prepare(plugin, session->connection, error) &&
+           create_slot_visibly(session->connection, name, plugin->name, false, error) &&
            session_inspect(session, error) &&
            (session->slot.confirmed != 0 ||
             fail(error, ERROR_TRANSIENT, "slot \"%s\" was dropped as soon as it was made", name));
@@ -103,7 +112,7 @@ bool session_bind(Session *session, Lsn lsn, Error *error)
 {
     Position *position = &session->state.position;
     const Server *server = &session->server;
-    uint64_t selection = selection_hash(&walferry_plugin, &session->config->source);
+    uint64_t selection = selection_hash(session_plugin(session), &session->config->source);
     TimelineSpan span = {0};
 
     /* A role that may not read the history does without: the start only sharpens one check. */
@@ -117,6 +126,7 @@ bool session_bind(Session *session, Lsn lsn, Error *error)
     print_to(position->database, sizeof(position->database), "%s", server->database);
     print_to(position->slot, sizeof(position->slot), "%s", session->config->source.slot);
     position->lsn = lsn;
+    position->numbering = numbering_hash(session_plugin(session), &session->config->source);
     if (position->landmark.selection != selection)
         position->landmark =
             (Landmark){.lsn = lsn_max(lsn, position->split_lsn), .selection = selection};
@@ -130,8 +140,11 @@ bool session_begin_at(Session *session, Lsn lsn, Catalog *catalog, Error *error)
     const Landmark *landmark = &session->state.position.landmark;
     uint64_t earlier_selection = landmark->selection;
 
-    if (!session_bind(session, lsn, error) || !catalog_read(session->connection, catalog, error))
+    if (!session_bind(session, lsn, error) ||
+        !plugin_read_catalog(session->connection, catalog, error))
         return false;
+    catalog_warn_left_out(catalog);
+    session->may_prepare_at = catalog->needs_preparing ? clock_now() + PREPARE_AGAIN_AFTER : 0;
     (void)plan_follow_catalog(&session->state, session->config, catalog,
                               landmark->selection != earlier_selection);
     return true;

@@ -8,7 +8,7 @@
 #include "position/state.h"
 #include "service/reload.h"
 #include "sink/sink.h"
-#include "source/catalog.h"
+#include "source/plugin.h"
 #include "source/slot.h"
 
 typedef struct Session {
@@ -20,6 +20,7 @@ typedef struct Session {
     bool settled; /* no newer state can be hidden behind an open Kafka transaction */
     Server server;
     Slot slot;
+    Millis may_prepare_at; /* the plugin again, by way of a new session */
 } Session;
 
 /* Touches no server yet. Always pair it with session_close(). */
@@ -37,6 +38,9 @@ bool session_read_state(Session *session, Error *error) MUST_CHECK;
 
 /* Reads `server` and `slot`. */
 bool session_inspect(Session *session, Error *error) MUST_CHECK;
+
+/* The slot's as it was last read, or else the one that a new slot gets. */
+const Plugin *session_plugin(const Session *session);
 
 /* Waits for the transactions that are open, and then reads `server` and `slot` again. */
 bool session_create_slot(Session *session, Error *error) MUST_CHECK;

@@ -95,20 +95,22 @@ static bool await_decoding(Creation *creation, bool refused, Error *error)
     }
 }
 
-static bool ask_for_slot(Creation *creation, const char *name, bool temporary, Error *error)
+static bool ask_for_slot(Creation *creation, const char *name, const char *plugin, bool temporary,
+                         Error *error)
 {
     Connection *connection = creation->connection;
     bool ok;
 
     connection->on_wait = explain_wait;
     connection->on_wait_context = creation;
-    ok = slot_create(connection, name, temporary, error);
+    ok = slot_create(connection, name, plugin, temporary, error);
     connection->on_wait = creation->outer_on_wait;
     connection->on_wait_context = creation->outer_context;
     return ok;
 }
 
-bool create_slot_visibly(Connection *connection, const char *name, bool temporary, Error *error)
+bool create_slot_visibly(Connection *connection, const char *name, const char *plugin,
+                         bool temporary, Error *error)
 {
     Creation creation = {connection, NULL, connection->on_wait, connection->on_wait_context};
     bool ok = false;
@@ -117,7 +119,7 @@ bool create_slot_visibly(Connection *connection, const char *name, bool temporar
     for (int refusals = 0; await_decoding(&creation, refusals > 0, error); refusals++) {
         if (refusals == 0 && !temporary)
             log_info("creating slot \"%s\", once the transactions that are open have ended", name);
-        ok = ask_for_slot(&creation, name, temporary, error);
+        ok = ask_for_slot(&creation, name, plugin, temporary, error);
         if (ok || !slot_refused_for_level(error) || refusals == MAX_REFUSALS)
             break;
     }

@@ -8,7 +8,7 @@
  * slot_create(), once the server can decode. The connection's on_wait is still called, and can end
  * any of the waits. Ends in PHASE_INITIALIZING_DECODING.
  */
-bool create_slot_visibly(Connection *connection, const char *name, bool temporary,
-                         Error *error) MUST_CHECK;
+bool create_slot_visibly(Connection *connection, const char *name, const char *plugin,
+                         bool temporary, Error *error) MUST_CHECK;
 
 #endif

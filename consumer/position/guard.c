@@ -125,6 +125,17 @@ bool guard_split(const Position *stored, Lsn lsn, bool is_commit, Error *error)
     return refuse_history(error);
 }
 
+bool guard_numbering(const Position *stored, uint64_t numbering, Error *error)
+{
+    return stored->split_lsn == 0 || stored->numbering == numbering ||
+           fail(error, ERROR_OPERATOR,
+                "the transaction at " LSN_FORMAT
+                " was published in part, through another plugin or "
+                "publication, which numbers its changes differently; finish it with the earlier "
+                "settings, or, to repeat it whole, run `walferry position set`",
+                LSN_PARTS(stored->split_lsn));
+}
+
 bool guard_slot_idle(const Slot *slot, const char *name, Error *error)
 {
     return slot->active_pid == 0 ||
@@ -137,9 +148,10 @@ bool guard_slot_usable(const Slot *slot, const char *name, const Server *server,
     if (slot->plugin[0] == '\0')
         return fail(error, ERROR_USAGE, "slot \"%s\" is a physical slot; choose another --slot",
                     name);
-    if (strcmp(slot->plugin, "walferry") != 0)
+    if (plugin_named(slot->plugin) == NULL)
         return fail(error, ERROR_USAGE,
-                    "slot \"%s\" uses the output plugin %s, not walferry; choose another --slot",
+                    "slot \"%s\" uses the output plugin %s, not walferry or pgoutput; choose "
+                    "another --slot",
                     name, slot->plugin);
     if (slot->database_oid != server->database_oid)
         return fail(error, ERROR_USAGE,

@@ -46,4 +46,7 @@ bool guard_slot_position(const Position *stored, const Slot *slot, Error *error)
 bool guard_owner(const Owner *stored, uint64_t our_id, const Server *server,
                  Error *error) MUST_CHECK;
 
+/* A split transaction is resumed by ordinal. See numbering_hash(). */
+bool guard_numbering(const Position *stored, uint64_t numbering, Error *error) MUST_CHECK;
+
 #endif

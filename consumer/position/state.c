@@ -17,6 +17,7 @@ static void read_position(const Walferry__V1__Position *stored, Position *positi
                            .database_oid = stored->database_oid,
                            .epoch = stored->epoch,
                            .lsn = stored->lsn,
+                           .numbering = stored->numbering,
                            .table_count = stored->table_count,
                            .snapshot_sequence = stored->snapshot_sequence,
                            .request_offset = stored->request_offset};
@@ -271,6 +272,7 @@ static void pack_position(State *state, bool whole, Buffer *out)
     stored.epoch = position->epoch;
     stored.lsn = position->lsn;
     stored.split = position->split_lsn != 0 ? &split : NULL;
+    stored.numbering = position->numbering;
     stored.landmark = &landmark;
     stored.owner = &owner;
     stored.table_count = position->table_count;

@@ -35,6 +35,7 @@ typedef struct Position {
     Lsn lsn;
     Lsn split_lsn; /* 0 unless a transaction is published in part */
     uint64_t split_ordinal;
+    uint64_t numbering;
     Landmark landmark;
     Owner owner;
     uint32_t table_count;

@@ -88,47 +88,17 @@ bool chunk_add_row(Chunk *chunk, char *line, size_t length, Error *error)
     return true;
 }
 
-/* What a value takes in the plugin's row, which is what the limit counts: tag, length and bytes. */
-static size_t size_in_row(Bytes value)
-{
-    return wire_bytes_size(ROW_VALUES, value.size);
-}
-
-/* As the plugin does it: the largest values go first, and a key's never. */
-static bool omit_largest(const Table *table, Bytes *values, size_t size, size_t limit, Bytes mark)
-{
-    bool omitted = false;
-
-    while (size > limit) {
-        Bytes *largest = &mark;
-
-        for (uint32_t i = 0; i < table->column_count; i++) {
-            if (values[i].size > largest->size && !table_is_key_column(table, i))
-                largest = &values[i];
-        }
-        if (largest == &mark)
-            break;
-        size -= size_in_row(*largest) - size_in_row(mark);
-        *largest = mark;
-        omitted = true;
-    }
-    return omitted;
-}
-
 bool chunk_emit_rows(Chunk *chunk, const Event *model, size_t max_row_size, EventReceiver receive,
                      void *context, Error *error)
 {
     const Table *table = chunk->relation->table;
     const uint8_t *next = chunk->values.data;
     RowBuilder builder = {0};
-    Buffer mark = {0};
     bool ok = true;
 
-    mark_to_value(VALUE_OMITTED, &mark);
     row_builder_start(&builder, table);
     for (; ok && chunk->rows > 0; chunk->rows--) {
         Event event = *model;
-        size_t row_size = 0;
 
         for (size_t i = 0; i < table->column_count; i++) {
             uint32_t size;
@@ -136,16 +106,13 @@ bool chunk_emit_rows(Chunk *chunk, const Event *model, size_t max_row_size, Even
             memcpy(&size, next, sizeof(size));
             builder.after[i] = (Bytes){next + sizeof(size), size};
             next += sizeof(size) + size;
-            row_size += size_in_row(builder.after[i]);
         }
         event.op = OP_READ;
-        event.oversize =
-            omit_largest(table, builder.after, row_size, max_row_size, buffer_bytes(&mark));
+        event.oversize = row_builder_limit(&builder, false, true, max_row_size);
         row_builder_finish(&builder, false, true, &event);
         ok = receive(context, &event, error);
     }
     chunk->values.size = 0;
     row_builder_free(&builder);
-    buffer_free(&mark);
     return ok;
 }

@@ -35,6 +35,15 @@ static void remove_jobs(Copier *copier)
         job_remove(copier, job->id);
 }
 
+bool copier_await_open_transactions(Copier *copier, Error *error)
+{
+    if (copier->fetcher.standby)
+        return true;
+    free(copier->old_xids);
+    copier->old_xids = open_transactions_list(copier->connection, error);
+    return copier->old_xids != NULL;
+}
+
 Copier *copier_open(const Config *config, State *state, Connection *connection, bool standby,
                     CopierOutput output, Error *error)
 {
@@ -48,8 +57,7 @@ Copier *copier_open(const Config *config, State *state, Connection *connection, 
                        .next_read = NEVER,
                        .next_complaint = clock_now() + FIRST_COMPLAINT};
     /* Any of these may be a commit that a predecessor published, and that is not visible yet. */
-    if ((!standby && (copier->old_xids = open_transactions_list(connection, error)) == NULL) ||
-        !copier_make_round(copier, error)) {
+    if (!copier_await_open_transactions(copier, error) || !copier_make_round(copier, error)) {
         copier_close(copier);
         return NULL;
     }

@@ -32,6 +32,9 @@ void copier_close(Copier *copier);
 /* Call after anything else has added or cancelled copies in the state. */
 void copier_follow_plan(Copier *copier);
 
+/* Has reading wait for the transactions that are open now, as it does after the start. */
+bool copier_await_open_transactions(Copier *copier, Error *error) MUST_CHECK;
+
 typedef struct CopierReport {
     bool busy;               /* with copies, or with rows to read again */
     uint64_t rows;           /* of copies, published by this copier */

@@ -11,9 +11,9 @@
  * Keys go back to the server as the text that it printed, and an array's may hold NULL.
  */
 #define READING_SETTINGS                                                                           \
-    SQL_FIXED_SETTINGS "SET lock_timeout = '100ms'; SET row_security = off;"                       \
-                       "SET enable_seqscan = off; SET enable_sort = off;"                          \
-                       "SET max_parallel_workers_per_gather = 0; SET array_nulls = on"
+    "SET lock_timeout = '100ms'; SET row_security = off;"                                          \
+    "SET enable_seqscan = off; SET enable_sort = off;"                                             \
+    "SET max_parallel_workers_per_gather = 0; SET array_nulls = on"
 
 void fetch_close(Fetcher *fetcher)
 {
@@ -177,7 +177,7 @@ Begun fetch_begin(Fetcher *fetcher, uint32_t table_id, Chunk **chunk, Error *err
     if (begun == BEGUN)
         begun = take_view(fetcher, table_id, *chunk, error);
     if (begun == BEGUN &&
-        ((*chunk)->relation = relation_read(fetcher->connection, table_id, error)) == NULL)
+        ((*chunk)->relation = relation_read(fetcher->connection, table_id, true, error)) == NULL)
         begun = BEGUN_FAILED;
     if (begun == BEGUN_FAILED && (*chunk)->name != NULL && fetch_met_lock(error))
         begun = BEGUN_BUSY; /* on a catalog */
@@ -186,7 +186,7 @@ Begun fetch_begin(Fetcher *fetcher, uint32_t table_id, Chunk **chunk, Error *err
     return begun;
 }
 
-/* Takes what follows FROM, and frees it. */
+/* Takes further conditions and what follows them, and frees that. */
 static bool ask(Fetcher *fetcher, const Chunk *chunk, Buffer *clauses, Error *error)
 {
     const Relation *relation = chunk->relation;
@@ -194,9 +194,11 @@ static bool ask(Fetcher *fetcher, const Chunk *chunk, Buffer *clauses, Error *er
 
     for (size_t i = 0; i < relation->table->column_count; i++)
         buffer_printf(&columns, "%s%s", i > 0 ? ", " : "", relation->identifiers[i]);
-    fetcher->copying = connection_execute(fetcher->connection, error,
-                                          "COPY (SELECT %s FROM ONLY %s AS source%s) TO STDOUT",
-                                          buffer_text(&columns), chunk->name, buffer_text(clauses));
+    fetcher->copying = connection_execute(
+        fetcher->connection, error,
+        "COPY (SELECT %s FROM ONLY %s AS source WHERE (%s)%s) TO STDOUT", buffer_text(&columns),
+        chunk->name, relation->row_filter != NULL ? relation->row_filter : "true",
+        buffer_text(clauses));
     buffer_free(&columns);
     buffer_free(clauses);
     return fetcher->copying || explain(fetcher, chunk, error);
@@ -219,7 +221,7 @@ bool fetch_ask_after(Fetcher *fetcher, const Chunk *chunk, Bytes cursor, size_t 
     for (size_t i = 0; i < depth; i++, value += strlen(value) + 1) {
         const KeyColumn *key = &relation->key[i];
 
-        buffer_printf(&sql, " %s source.%s %s ", i == 0 ? "WHERE" : "AND", key->expression,
+        buffer_printf(&sql, " AND source.%s %s ", key->expression,
                       i + 1 < depth ? key->equals : key->follows);
         sql_add_literal(&sql, value);
         buffer_printf(&sql, "::%s", key->type);
@@ -239,7 +241,7 @@ bool fetch_ask_keys(Fetcher *fetcher, const Chunk *chunk, Bytes keys, Error *err
 
     for (char *line_end = array; (line_end = strchr(line_end, '\n')) != NULL;)
         *line_end = ',';
-    buffer_add_text(&sql, " WHERE EXISTS (SELECT FROM json_to_recordset(");
+    buffer_add_text(&sql, " AND EXISTS (SELECT FROM json_to_recordset(");
     sql_add_literal(&sql, array);
     free(array);
     for (size_t i = 0; i < relation->table->key_count; i++)

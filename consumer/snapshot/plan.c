@@ -103,7 +103,8 @@ bool plan_follow_catalog(State *state, const Config *config, const Catalog *cata
     bool changed = forget_dropped(state, catalog);
 
     for (size_t i = 0; i < catalog->count; i++)
-        changed |= follow_table(state, config, &catalog->tables[i], selection_is_new);
+        changed |= follow_table(state, config, &catalog->tables[i],
+                                selection_is_new || catalog->joins_late);
     return changed;
 }
 

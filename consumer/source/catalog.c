@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/id_map.h"
 #include "base/utf8.h"
 #include "observe/log.h"
 #include "pattern.h"
@@ -105,7 +106,7 @@ bool catalog_read(Connection *connection, Catalog *catalog, Error *error)
 
     if (result == NULL)
         return false;
-    catalog->count = (size_t)PQntuples(result);
+    *catalog = (Catalog){.count = (size_t)PQntuples(result)};
     catalog->tables = xcalloc(catalog->count, sizeof(CatalogTable));
     for (int row = 0; row < PQntuples(result); row++) {
         CatalogTable *table = &catalog->tables[row];
@@ -150,10 +151,30 @@ void catalog_free(Catalog *catalog)
     for (size_t i = 0; i < catalog->count; i++) {
         free(catalog->tables[i].schema);
         free(catalog->tables[i].name);
+        free(catalog->tables[i].left_out);
     }
     free(catalog->tables);
     free(catalog->by_name);
     *catalog = (Catalog){0};
+}
+
+void catalog_warn_left_out(const Catalog *catalog)
+{
+    static IdMap said; /* hashes of the warnings that still hold */
+    IdMap now = {0};
+
+    for (size_t i = 0; i < catalog->count; i++) {
+        const char *why = catalog->tables[i].left_out;
+        uint32_t hash = why != NULL ? bytes_crc32(bytes_of(why)) : 0;
+
+        if (why == NULL || id_map_find(&now, hash) != NULL)
+            continue;
+        id_map_add(&now, xmemdup(&hash, sizeof(hash)));
+        if (id_map_find(&said, hash) == NULL)
+            log_warning("a selected table is left out: %s", why);
+    }
+    id_map_clear(&said, free);
+    said = now;
 }
 
 void catalog_warn_unmatched(const Catalog *catalog, const char *setting, const char *patterns)

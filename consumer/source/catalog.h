@@ -22,7 +22,8 @@ typedef struct CatalogTable {
     char *name;
     uint32_t root_id;
     bool unlogged;
-    bool selected; /* never if it is unlogged */
+    bool selected;  /* never if it is unlogged */
+    char *left_out; /* why a plugin will not send it though the patterns pick it, or NULL */
     int64_t estimated_rows;
 } CatalogTable;
 
@@ -31,8 +32,14 @@ typedef struct Catalog {
     CatalogTable **by_name;
     size_t count;
     Lsn wal_end; /* just after the reading */
+
+    /* Only plugin_read_catalog() sets these. */
+    uint64_t selection;   /* see selection_hash() */
+    bool joins_late;      /* a new table may have had changes that the plugin did not send */
+    bool needs_preparing; /* plugin_prepare() has something to do */
 } Catalog;
 
+/* By the patterns alone. */
 bool catalog_read(Connection *connection, Catalog *catalog, Error *error) MUST_CHECK;
 void catalog_free(Catalog *catalog);
 
@@ -42,6 +49,9 @@ bool catalog_estimate_rows(Connection *connection, const char *ids,
                            Error *error) MUST_CHECK;
 
 bool table_is_selected(const SourceConfig *config, const char *schema, const char *table);
+
+/* Warns of each table that is left out, unless this process has said the same of it before. */
+void catalog_warn_left_out(const Catalog *catalog);
 
 /* Warns of each pattern in the list that matches no table. */
 void catalog_warn_unmatched(const Catalog *catalog, const char *setting, const char *patterns);

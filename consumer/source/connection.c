@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "event/text_value.h"
 #include "observe/log.h"
 #include "service/signals.h"
 #include "service/watchdog.h"
@@ -64,6 +65,15 @@ static bool fail_to_connect(const PGconn *pg, Error *error)
                         "check --dsn (source.dsn), and that the server is running");
 }
 
+/* The words may be in any language, and the codes are general ones. */
+static bool is_about_missing_publication(const PGresult *report)
+{
+    const char *function = PQresultErrorField(report, PG_DIAG_SOURCE_FUNCTION);
+
+    return function != NULL && (strcmp(function, "get_publication_oid") == 0 ||
+                                strcmp(function, "LoadPublications") == 0);
+}
+
 /* A query's own errors are results; these are warnings and the farewell of an idle session. */
 static void on_notice(void *context, const PGresult *notice)
 {
@@ -71,7 +81,7 @@ static void on_notice(void *context, const PGresult *notice)
     const char *message = PQresultErrorField(notice, PG_DIAG_MESSAGE_PRIMARY);
     bool serious = severity != NULL && (!strcmp(severity, "WARNING") || !strcmp(severity, "FATAL"));
 
-    (void)context;
+    ((Connection *)context)->lacked_publication |= is_about_missing_publication(notice);
     log_at(serious ? LEVEL_WARNING : LEVEL_DEBUG, "PostgreSQL says: %s",
            message != NULL ? message : "");
 }
@@ -85,7 +95,8 @@ static bool fix_settings(Connection *connection, Error *error)
 {
     return connection_execute(
         connection, error,
-        "SET search_path = pg_catalog, pg_temp; SET standard_conforming_strings = on;"
+        "SET search_path = pg_catalog, pg_temp; SET standard_conforming_strings = "
+        "on;" SQL_FIXED_SETTINGS
         "SELECT set_config(name, value, false) FROM pg_settings JOIN (VALUES"
         " ('client_encoding', CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'"
         "                     ELSE 'UTF8' END),"
@@ -137,7 +148,7 @@ static Connection *connect_to(const SourceConfig *config, ConnectionKind kind, c
     if (PQstatus(connection->pg) != CONNECTION_OK) {
         (void)fail_to_connect(connection->pg, error);
     } else {
-        (void)PQsetNoticeReceiver(connection->pg, on_notice, NULL);
+        (void)PQsetNoticeReceiver(connection->pg, on_notice, connection);
         if (PQserverVersion(connection->pg) < 140000)
             error_set(error, ERROR_USAGE, "the server is older than PostgreSQL 14; upgrade it");
         else if (fix_settings(connection, error) && watch_for_our_death(connection, error))
@@ -165,6 +176,24 @@ void connection_close(Connection *connection)
     free(connection);
 }
 
+bool connection_fail_on_publication(const Connection *connection, Error *error)
+{
+    return fail(error, ERROR_OPERATOR,
+                "slot \"%s\" has changes from a time with no publication \"%s\", which pgoutput "
+                "cannot read; name the publication of that time in source.publication, or accept a "
+                "gap: run SELECT pg_drop_replication_slot('%s'), and then `walferry position set` "
+                "with source.plugin = pgoutput",
+                connection->config->slot, connection->config->publication,
+                connection->config->slot);
+}
+
+bool connection_has_encoding(const Connection *connection, const char *name)
+{
+    const char *encoding = PQparameterStatus(connection->pg, "server_encoding");
+
+    return encoding != NULL && strcmp(encoding, name) == 0;
+}
+
 bool connection_fail(const Connection *connection, const PGresult *result, Error *error)
 {
     const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
@@ -184,6 +213,8 @@ bool connection_fail(const Connection *connection, const PGresult *result, Error
                                : ". ",
               hint != NULL ? hint : "");
     print_to(error->sqlstate, sizeof(error->sqlstate), "%s", sqlstate);
+    if (is_about_missing_publication(result))
+        return connection_fail_on_publication(connection, error);
     /* insufficient_privilege, invalid_parameter_value, untranslatable_character */
     if (error_has_sqlstate(error, "42501") || error_has_sqlstate(error, "22023") ||
         error_has_sqlstate(error, "22P05"))

@@ -15,7 +15,8 @@ typedef struct Connection {
     PGconn *pg;
     const SourceConfig *config;
     ConnectionKind kind;
-    bool ignores_stop; /* for the queries that an orderly stop itself needs */
+    bool lacked_publication; /* the server has warned that it went on without one */
+    bool ignores_stop;       /* for the queries that an orderly stop itself needs */
 
     /* If set, called about once a second while a query waits. False abandons the query. */
     bool (*on_wait)(void *context, Error *error);
@@ -53,6 +54,12 @@ bool connection_check_alive(const Connection *connection, Error *error) MUST_CHE
 
 /* Fills the error from a failed result, or from the connection if that is NULL. Returns false. */
 bool connection_fail(const Connection *connection, const PGresult *result, Error *error);
+
+/* For a publication that is missing. PostgreSQL 18 only warns of that, and skips the changes. */
+bool connection_fail_on_publication(const Connection *connection, Error *error);
+
+/* Whether the database's encoding has this name. */
+bool connection_has_encoding(const Connection *connection, const char *name);
 
 /* Valid in SQL and in replication commands. */
 void sql_add_literal(Buffer *sql, const char *text);

@@ -10,7 +10,7 @@
 #include "base/id_map.h"
 #include "event/row_builder.h"
 #include "observe/rejections.h"
-#include "source/decoder.h"
+#include "source/plugin.h"
 #include "walferry/v1/stream.pb-c.h"
 #include "wire.h"
 
@@ -305,7 +305,8 @@ static bool decode_commit(FrameDecoder *decoder, const WireField *commit, Error 
     if (reader.malformed || !decoder->in_transaction)
         return malformed(error, "a misplaced or malformed commit");
     decoder->in_transaction = false;
-    return decoder->handler.commit(decoder->handler.context, changes, error);
+    return decoder->handler.commit(decoder->handler.context, changes,
+                                   decoder->transaction.id.commit_lsn, error);
 }
 
 static bool decode_frame(Decoder *base, Bytes frame, Error *error)
@@ -362,18 +363,19 @@ static void close_decoder(Decoder *base)
     free(decoder);
 }
 
-static Decoder *open_decoder(const SourceConfig *config, EventHandler handler)
+static Decoder *open_decoder(const SourceConfig *config, Connection *connection,
+                             EventHandler handler)
 {
     FrameDecoder *decoder = xcalloc(1, sizeof(*decoder));
 
     (void)config; /* the plugin has applied the selection */
+    (void)connection;
     decoder->base = (Decoder){.decode = decode_frame, .close = close_decoder};
     decoder->handler = handler;
     return &decoder->base;
 }
 
-static void list_options(const SourceConfig *config,
-                         void (*add)(Buffer *sql, const char *name, const char *value), Buffer *sql)
+static void list_options(const SourceConfig *config, AddOption add, Buffer *sql)
 {
     char max_row_bytes[24];
     const char *options[][2] = {

@@ -2,17 +2,6 @@
 
 #include "source/slot.h"
 
-uint64_t selection_hash(const Plugin *plugin, const SourceConfig *config)
-{
-    Buffer options = {0};
-    uint64_t hash;
-
-    plugin->list_options(config, sql_add_option, &options);
-    hash = bytes_hash(HASH_START, buffer_bytes(&options));
-    buffer_free(&options);
-    return hash | 1;
-}
-
 /*
  * The start of a transaction's first message is picked by max(), so that the server holds no more.
  * It is the last beginning with that xid: the transaction's non-transactional messages come

@@ -8,10 +8,7 @@
 #define WALFERRY_SOURCE_LANDMARK_H
 
 #include "source/connection.h"
-#include "source/decoder.h"
-
-/* Stands for the plugin's options: other options pass other transactions. Never 0. */
-uint64_t selection_hash(const Plugin *plugin, const SourceConfig *config);
+#include "source/plugin.h"
 
 /* What the slot holds up to some position. */
 typedef struct Sighting {

@@ -154,7 +154,9 @@ static ReadResult read_packet(Feed *feed, Packet *packet, Error *error)
 
         if (result == NULL)
             return end_round(peek, packet, error);
-        if (status == PGRES_SINGLE_TUPLE)
+        if (peek->connection->lacked_publication)
+            ok = connection_fail_on_publication(peek->connection, error);
+        else if (status == PGRES_SINGLE_TUPLE)
             ok = take_row(peek, result, packet, error);
         else if (status != PGRES_TUPLES_OK)
             ok = connection_fail(peek->connection, result, error) ||

@@ -4,13 +4,10 @@
 
 #include "base/utf8.h"
 #include "pattern.h"
-#include "source/catalog.h"
+#include "source/plugin.h"
 
-/* The type under any number of domains. */
-#define BASE_TYPE(type)                                                                            \
-    "(WITH RECURSIVE d AS (SELECT oid, typbasetype FROM pg_type WHERE oid = " type                 \
-    " UNION ALL SELECT t.oid, t.typbasetype FROM pg_type AS t JOIN d ON t.oid = d.typbasetype)"    \
-    " SELECT oid FROM d WHERE typbasetype = 0)"
+#define COLUMN_TYPE_JOINS SQL_VALUE_TYPE_JOINS("a.atttypid")
+#define KEY_COLUMN_TYPE SQL_BASE_TYPE("a.atttypid")
 
 /* By its schema: with our search_path, an extension's type would get another type's order. */
 #define OPERATOR_OF(strategy)                                                                      \
@@ -18,6 +15,7 @@
     " FROM pg_amop AS m JOIN pg_operator AS p ON p.oid = m.amopopr"                                \
     " WHERE m.amopfamily = o.opcfamily AND m.amoplefttype = o.opcintype"                           \
     " AND m.amoprighttype = o.opcintype AND m.amopmethod = 403 AND m.amopstrategy = " strategy ")"
+#define KEY_OPERATORS OPERATOR_OF("1") ", " OPERATOR_OF("5") ", " OPERATOR_OF("3")
 
 static char *name_at(const PGresult *result, int row, int column)
 {
@@ -56,17 +54,31 @@ static bool read_names(Connection *connection, Relation *relation, Error *error)
     return true;
 }
 
+ValueType result_value_type(const Connection *connection, const PGresult *result, int row,
+                            int column)
+{
+    return (ValueType){.kind = value_kind_of_type((uint32_t)result_number(result, row, column)),
+                       .is_array = !PQgetisnull(result, row, column + 1),
+                       .delimiter = PQgetvalue(result, row, column + 1)[0],
+                       .may_be_invalid = connection_has_encoding(connection, "SQL_ASCII")};
+}
+
+static bool is_excluded(const Connection *connection, const Table *table, const char *column)
+{
+    const char *names[] = {table->schema, table->name, column};
+
+    return pattern_list_matches(connection->config->exclude_columns, names, 3);
+}
+
 static void add_column(const Connection *connection, Relation *relation, const PGresult *result,
                        int row)
 {
     Table *table = relation->table;
     char *name = name_at(result, row, 0);
-    const char *names[] = {table->schema, table->name, name};
-    const char *encoding = PQparameterStatus(connection->pg, "server_encoding");
     size_t index = table->column_count;
     Buffer identifier = {0};
 
-    if (pattern_list_matches(connection->config->exclude_columns, names, 3)) {
+    if (is_excluded(connection, table, name)) {
         free(name);
         return;
     }
@@ -75,32 +87,23 @@ static void add_column(const Connection *connection, Relation *relation, const P
                                      .type = name_at(result, row, 1),
                                      .not_null = result_bool(result, row, 2),
                                      .generated = result_bool(result, row, 3)};
-    relation->types[index] =
-        (ValueType){.kind = value_kind_of_type((uint32_t)result_number(result, row, 4)),
-                    .is_array = !PQgetisnull(result, row, 5),
-                    .delimiter = PQgetvalue(result, row, 5)[0],
-                    .may_be_invalid = encoding != NULL && strcmp(encoding, "SQL_ASCII") == 0};
+    relation->types[index] = result_value_type(connection, result, row, 4);
     sql_add_identifier(&identifier, PQgetvalue(result, row, 0));
     relation->identifiers[index] = buffer_take_text(&identifier);
     table->column_count++;
 }
 
 /* The root's columns, so that all of a partitioned table's rows look alike. */
-static bool read_columns(Connection *connection, Relation *relation, Error *error)
+static bool read_columns(Connection *connection, Relation *relation, const char *condition,
+                         Error *error)
 {
     PGresult *result = connection_query(
         connection, error,
         "SELECT a.attname, format_type(a.atttypid, a.atttypmod), a.attnotnull,"
-        " a.attgenerated = 's', CASE WHEN e.oid IS NULL THEN b.oid ELSE " BASE_TYPE(
-            "e.oid") " END,"
-                     " e.typdelim FROM pg_attribute AS a"
-                     " JOIN pg_type AS b ON b.oid = " BASE_TYPE(
-                         "a.atttypid") " LEFT JOIN pg_type AS e ON e.oid = b.typelem AND "
-                                       "b.typoutput = 'array_out'::regproc"
-                                       " WHERE a.attrelid = %u AND a.attnum > 0 AND NOT "
-                                       "a.attisdropped AND a.attgenerated <> 'v'"
-                                       " ORDER BY a.attnum",
-        relation->root_id);
+        " a.attgenerated = 's', " SQL_VALUE_TYPE_COLUMNS " FROM pg_attribute AS a" COLUMN_TYPE_JOINS
+        " WHERE a.attrelid = %u AND a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated <> 'v'"
+        " AND %s ORDER BY a.attnum",
+        relation->root_id, condition != NULL ? condition : "true");
     size_t count = result != NULL ? (size_t)PQntuples(result) : 0;
 
     if (result == NULL)
@@ -118,25 +121,34 @@ static bool read_columns(Connection *connection, Relation *relation, Error *erro
 static uint32_t find_column(const Table *table, const char *raw_name)
 {
     char *name = utf8_name(raw_name);
-    uint32_t index = 0;
+    uint32_t index = table_find_column(table, name);
 
-    while (index < table->column_count && strcmp(table->columns[index].name, name) != 0)
-        index++;
     free(name);
     return index;
 }
 
-static bool add_key_column(Relation *relation, const PGresult *result, int row, Error *error)
+static bool check_key_columns(Connection *connection, Relation *relation, const PGresult *result,
+                              Error *error)
+{
+    const Table *table = relation->table;
+    bool ok = true;
+
+    for (int row = 0; ok && row < PQntuples(result); row++) {
+        char *name = name_at(result, row, 0);
+
+        ok = !is_excluded(connection, table, name) || table_refuse_excluded_key(table, name, error);
+        relation->key_withheld |= table_find_column(table, name) == table->column_count;
+        free(name);
+    }
+    return ok;
+}
+
+static void add_key_column(Relation *relation, const PGresult *result, int row)
 {
     Table *table = relation->table;
     uint32_t column = find_column(table, PQgetvalue(result, row, 0));
     int descending = result_bool(result, row, 4);
 
-    if (column == table->column_count)
-        return fail(error, ERROR_USAGE,
-                    "source.exclude_columns matches \"%s\", a key column of \"%s\".\"%s\"; narrow "
-                    "the pattern, or exclude the table",
-                    PQgetvalue(result, row, 0), table->schema, table->name);
     for (int i = 1; i <= 5; i++)
         add_to_shape(relation, result, row, i);
     table->key[row] = column;
@@ -148,37 +160,29 @@ static bool add_key_column(Relation *relation, const PGresult *result, int row, 
         .follows = xstrdup(PQgetvalue(result, row, 6 - descending)),
         .equals = xstrdup(PQgetisnull(result, row, 7) ? "=" : PQgetvalue(result, row, 7))};
     table->key_count++;
-    return true;
 }
 
 static bool read_key(Connection *connection, Relation *relation, Error *error)
 {
     PGresult *result = connection_query(
         connection, error,
-        "SELECT a.attname, a.attnum, format_type(" BASE_TYPE(
-            "a.atttypid") ", -1),"
-                          " ' COLLATE ' || (SELECT format('%%s.%%I', collnamespace::regnamespace, "
-                          "collname)"
-                          "                 FROM pg_collation WHERE oid = i.indcollation[k]),"
-                          " i.indoption[k] & 1 = 1, " OPERATOR_OF("1") ", " OPERATOR_OF(
-                              "5") ", " OPERATOR_OF("3") " FROM pg_class AS c JOIN pg_index AS i "
-                                                         "ON " SQL_IS_KEY_INDEX
-                                                         " CROSS JOIN generate_series(0, "
-                                                         "i.indnkeyatts - 1) AS k"
-                                                         " JOIN pg_attribute AS a ON a.attrelid = "
-                                                         "c.oid AND a.attnum = i.indkey[k]"
-                                                         " JOIN pg_opclass AS o ON o.oid = "
-                                                         "i.indclass[k] WHERE c.oid = %u ORDER BY "
-                                                         "k",
+        "SELECT a.attname, a.attnum, format_type(" KEY_COLUMN_TYPE ", -1),"
+        " ' COLLATE ' || (SELECT format('%%s.%%I', collnamespace::regnamespace, collname)"
+        "  FROM pg_collation WHERE oid = i.indcollation[k]),"
+        " i.indoption[k] & 1 = 1, " KEY_OPERATORS
+        " FROM pg_class AS c JOIN pg_index AS i ON " SQL_IS_KEY_INDEX
+        " CROSS JOIN generate_series(0, i.indnkeyatts - 1) AS k"
+        " JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attnum = i.indkey[k]"
+        " JOIN pg_opclass AS o ON o.oid = i.indclass[k] WHERE c.oid = %u ORDER BY k",
         relation->table->id);
-    bool ok = result != NULL;
+    bool ok = result != NULL && check_key_columns(connection, relation, result, error);
 
     if (ok) {
         relation->table->key = xcalloc((size_t)PQntuples(result), sizeof(uint32_t));
         relation->key = xcalloc((size_t)PQntuples(result), sizeof(KeyColumn));
     }
-    for (int row = 0; ok && row < PQntuples(result); row++)
-        ok = add_key_column(relation, result, row, error);
+    for (int row = 0; ok && !relation->key_withheld && row < PQntuples(result); row++)
+        add_key_column(relation, result, row);
     PQclear(result);
     return ok;
 }
@@ -206,16 +210,23 @@ static bool read_key_scope(Connection *connection, Table *table, Error *error)
     return true;
 }
 
-Relation *relation_read(Connection *connection, uint32_t id, Error *error)
+Relation *relation_read(Connection *connection, uint32_t id, bool locked, Error *error)
 {
     Relation *relation = xcalloc(1, sizeof(*relation));
+    TableLimits limits = {.wants_rows = locked};
+    bool ok;
 
     relation->table = xcalloc(1, sizeof(Table));
     relation->table->id = id;
     relation->shape = HASH_START;
-    if (!read_names(connection, relation, error) || !read_columns(connection, relation, error) ||
-        !read_key(connection, relation, error) ||
-        !read_key_scope(connection, relation->table, error)) {
+    ok = plugin_limit_table(connection, id, &limits, error) &&
+         read_names(connection, relation, error) &&
+         read_columns(connection, relation, limits.columns, error) &&
+         read_key(connection, relation, error) &&
+         read_key_scope(connection, relation->table, error);
+    free(limits.columns);
+    relation->row_filter = limits.rows;
+    if (!ok) {
         relation_free(relation);
         return NULL;
     }
@@ -225,8 +236,14 @@ Relation *relation_read(Connection *connection, uint32_t id, Error *error)
 
 void relation_free(Relation *relation)
 {
-    if (relation == NULL)
-        return;
+    if (relation != NULL)
+        table_free(relation_unwrap(relation));
+}
+
+Table *relation_unwrap(Relation *relation)
+{
+    Table *table = relation->table;
+
     for (size_t i = 0; i < relation->table->column_count; i++)
         free(relation->identifiers[i]);
     for (size_t i = 0; i < relation->table->key_count; i++) {
@@ -239,6 +256,7 @@ void relation_free(Relation *relation)
     free(relation->key);
     free(relation->identifiers);
     free(relation->types);
-    table_free(relation->table);
+    free(relation->row_filter);
     free(relation);
+    return table;
 }

@@ -6,6 +6,22 @@
 #include "event/text_value.h"
 #include "source/connection.h"
 
+/* The type under any number of domains. */
+#define SQL_BASE_TYPE(type)                                                                        \
+    "(WITH RECURSIVE d AS (SELECT oid, typbasetype FROM pg_type WHERE oid = " type                 \
+    " UNION ALL SELECT t.oid, t.typbasetype FROM pg_type AS t JOIN d ON t.oid = d.typbasetype)"    \
+    " SELECT oid FROM d WHERE typbasetype = 0)"
+
+/* Two columns for result_value_type(), and the joins that they need for the OID of a type. */
+#define SQL_VALUE_TYPE_COLUMNS "coalesce(" SQL_BASE_TYPE("e.oid") ", b.oid), e.typdelim"
+#define SQL_VALUE_TYPE_JOINS(type)                                                                 \
+    " LEFT JOIN pg_type AS b ON b.oid = " SQL_BASE_TYPE(                                           \
+        type) " LEFT JOIN pg_type AS e ON e.oid = b.typelem AND b.typoutput = "                    \
+              "'array_out'::regproc"
+
+ValueType result_value_type(const Connection *connection, const PGresult *result, int row,
+                            int column);
+
 /* Pieces of SQL for one column of the key's index. */
 typedef struct KeyColumn {
     char *expression; /* the column, as its base type and in the index's collation */
@@ -21,12 +37,18 @@ typedef struct Relation {
     ValueType *types;   /* one for each of the table's columns */
     char **identifiers; /* the same; quoted, and in the connection's encoding */
     KeyColumn *key;     /* one for each of the table's key columns */
+    char *row_filter;   /* the SQL condition on rows that the plugin sends, or NULL */
+    bool key_withheld;  /* the plugin leaves out a column of the key, so the table has none */
     uint64_t shape;     /* changes with the table's name, file or key; never 0 */
 } Relation;
 
-/* The caller holds a lock on the table. */
-Relation *relation_read(Connection *connection, uint32_t id, Error *error);
+/* Unless the caller has `locked` the table, DDL can come between the parts, and there is no filter.
+ */
+Relation *relation_read(Connection *connection, uint32_t id, bool locked, Error *error);
 void relation_free(Relation *relation);
+
+/* Frees all but the table, which it returns. */
+Table *relation_unwrap(Relation *relation);
 
 /* Whether its rows can be read in the order of a key. */
 static inline bool relation_has_order(const Relation *relation)

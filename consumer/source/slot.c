@@ -51,17 +51,17 @@ const char *slot_status_name(const Slot *slot)
  * The SQL function and not CREATE_REPLICATION_SLOT: it serves both transports, and the server ends
  * it when we die, where the replication command would go on waiting and hold the name.
  */
-bool slot_create(Connection *connection, const char *name, bool temporary, Error *error)
+bool slot_create(Connection *connection, const char *name, const char *plugin, bool temporary,
+                 Error *error)
 {
     bool failover = connection->config->failover && !temporary;
 
     if (failover && PQserverVersion(connection->pg) < 170000)
         return fail(error, ERROR_USAGE,
                     "failover slots need PostgreSQL 17 or later; turn source.failover off");
-    return connection_execute(connection, error,
-                              "SELECT pg_create_logical_replication_slot('%s', 'walferry', %s%s)",
-                              name, temporary ? "true" : "false",
-                              failover ? ", failover => true" : "") ||
+    return connection_execute(
+               connection, error, "SELECT pg_create_logical_replication_slot('%s', '%s', %s%s)",
+               name, plugin, temporary ? "true" : "false", failover ? ", failover => true" : "") ||
            slot_explain_failure(connection, error);
 }
 
@@ -167,7 +167,8 @@ bool slot_explain_failure(const Connection *connection, Error *error)
         return error_advise(error, ERROR_USAGE, "run ALTER ROLE ... REPLICATION for this role");
     if (error_has_sqlstate(error, "58P01") && strstr(error->message, "walferry"))
         return error_advise(error, ERROR_USAGE,
-                            "install the plugin on the database server with make install-plugin");
+                            "install the plugin on the database server with make install-plugin, "
+                            "or set source.plugin = pgoutput, which every server has");
     if (error_has_sqlstate(error, "53400"))
         return error_advise(error, ERROR_USAGE,
                             "drop a slot that nothing uses, or raise the limit");

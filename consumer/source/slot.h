@@ -26,7 +26,8 @@ bool slot_read(Connection *connection, const char *name, Slot *slot, Error *erro
 const char *slot_status_name(const Slot *slot);
 
 /* Waits for the transactions that are open. If that is interrupted, no slot is left. */
-bool slot_create(Connection *connection, const char *name, bool temporary, Error *error) MUST_CHECK;
+bool slot_create(Connection *connection, const char *name, const char *plugin, bool temporary,
+                 Error *error) MUST_CHECK;
 
 bool slot_drop(Connection *connection, const char *name, Error *error) MUST_CHECK;
 

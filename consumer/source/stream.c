@@ -78,6 +78,11 @@ static ReadResult read_packet(Feed *feed, Packet *packet, Error *error)
         ServerMessage message;
         bool valid;
 
+        if (stream->connection->lacked_publication) {
+            PQfreemem(memory);
+            (void)connection_fail_on_publication(stream->connection, error);
+            return READ_FAILED;
+        }
         if (size == 0)
             return READ_NOTHING;
         if (size < 0) {

@@ -7,7 +7,7 @@
 #define WALFERRY_SOURCE_TRANSPORT_H
 
 #include "source/connection.h"
-#include "source/decoder.h"
+#include "source/plugin.h"
 
 typedef struct Packet {
     /* A message of the plugin, inside `memory`, which the receiver frees with packet_free(). */

@@ -9,9 +9,7 @@
 
 #include "decode/message.h"
 #include "decode/utf8.h"
-
-/* A longer prefix is matched by its start, and rejected. Escaping can make it four times longer. */
-#define MAX_PREFIX_SIZE 8192
+#include "notification.h"
 
 static Walferry__V1__Entry *
 rejection(char *reason)
@@ -31,11 +29,11 @@ message_to_entry(const Options *options, bool transactional, const char *prefix,
 	Walferry__V1__Entry *entry;
 	char *name;
 
-	name = utf8_name(pnstrdup(prefix, MAX_PREFIX_SIZE));
+	name = utf8_name(pnstrdup(prefix, MESSAGE_MAX_PREFIX));
 	if (!options_select_prefix(options, name))
 		return NULL;
-	if (strnlen(prefix, MAX_PREFIX_SIZE + 1) > MAX_PREFIX_SIZE)
-		return rejection(psprintf("a message's prefix is longer than %d bytes", MAX_PREFIX_SIZE));
+	if (strnlen(prefix, MESSAGE_MAX_PREFIX + 1) > MESSAGE_MAX_PREFIX)
+		return rejection(pstrdup(MESSAGE_PREFIX_TOO_LONG));
 	if (size > (Size) ENTRY_SIZE_LIMIT)
 		return rejection(psprintf("a message's content is longer than %d bytes", ENTRY_SIZE_LIMIT));
 

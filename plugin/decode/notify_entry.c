@@ -73,22 +73,6 @@ put_payload(StringInfo buffer, const WalNotification *notification)
 	}
 }
 
-/* NULL, or why the message is no notification. */
-static const char *
-read_message(bool transactional, const char *content, Size size, WalNotification *notification)
-{
-	const char *problem = notification_read(content, size, notification);
-
-	if (problem != NULL)
-		return problem;
-	if (!transactional)
-		return "a notification is not transactional";
-	if (!(notification->flags & NOTIFICATION_BYTEA) &&
-		memchr(notification->payload, '\0', notification->payload_size) != NULL)
-		return "a notification's text holds a zero byte";
-	return NULL;
-}
-
 bool
 notify_entry_write(StringInfo buffer, const Options *options, bool transactional,
 				   const char *content, Size size)
@@ -101,7 +85,7 @@ notify_entry_write(StringInfo buffer, const Options *options, bool transactional
 
 	if (!options_want_notifications(options))
 		return false;
-	problem = read_message(transactional, content, size, &notification);
+	problem = notification_accept(transactional, content, size, &notification);
 	if (problem != NULL)
 	{
 		buffer_put_string(buffer, ENTRY_REJECTED, problem);

@@ -2,7 +2,7 @@
 #include "format/format.h"
 #include "fuzz.h"
 #include "observe/log.h"
-#include "source/decoder.h"
+#include "source/plugin.h"
 
 static void encode(const Format *format, const Event *event)
 {
@@ -45,11 +45,12 @@ static bool on_event(void *context, Event *event, Error *error)
     return true;
 }
 
-static bool on_commit(void *context, uint64_t changes, Error *error)
+static bool on_commit(void *context, uint64_t changes, Lsn end, Error *error)
 {
     bool *in_transaction = context;
 
     (void)changes;
+    (void)end;
     (void)error;
     assert(*in_transaction);
     *in_transaction = false;
@@ -60,7 +61,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     bool in_transaction = false;
     EventHandler handler = {&in_transaction, on_begin, on_event, on_commit};
-    Decoder *decoder = walferry_plugin.open_decoder(&(SourceConfig){0}, handler);
+    Decoder *decoder = walferry_plugin.open_decoder(&(SourceConfig){0}, NULL, handler);
     Bytes input = {data, size};
     Bytes frame = {0};
     Error error;

@@ -1,0 +1,336 @@
+/* Membership is read from the catalogs: pg_publication_tables would wait for each table's lock. */
+#include "source/publication.h"
+
+#include <stdlib.h>
+
+#include "base/utf8.h"
+#include "pattern.h"
+
+static bool has_schemas(const Connection *connection)
+{
+    return PQserverVersion(connection->pg) >= 150000; /* and row filters, and column lists */
+}
+
+bool publication_read(Connection *connection, Publication *publication, Error *error)
+{
+    Buffer name = {0};
+    PGresult *result;
+
+    sql_add_literal(&name, connection->config->publication);
+    /* The row is read as JSON for the column that only later versions have. */
+    result = connection_query_row(
+        connection, error,
+        "SELECT p.oid, obj_description(p.oid, 'pg_publication') = '" OWN_COMMENT "%s',"
+        " pg_is_in_recovery(), puballtables, pubviaroot, j->>'pubgencols' = 's',"
+        " (SELECT string_agg(operation, ', ') FROM string_to_table('%s', ',') AS operation"
+        "  WHERE j->>('pub' || operation) = 'false')"
+        " FROM (SELECT) AS always LEFT JOIN pg_publication AS p ON pubname = %s, to_jsonb(p) AS j",
+        connection->config->slot, connection->config->operations, buffer_text(&name));
+    buffer_free(&name);
+    if (result == NULL)
+        return false;
+    *publication = (Publication){.oid = (uint32_t)result_number(result, 0, 0),
+                                 .own = result_bool(result, 0, 1),
+                                 .standby = result_bool(result, 0, 2),
+                                 .all_tables = result_bool(result, 0, 3),
+                                 .via_root = result_bool(result, 0, 4),
+                                 .has_generated = result_bool(result, 0, 5)};
+    print_to(publication->unpublished, sizeof(publication->unpublished), "%s",
+             PQgetvalue(result, 0, 6));
+    PQclear(result);
+    return true;
+}
+
+/* The columns of a survey, which has a row for each table that holds rows, in the order of ids. */
+enum {
+    ID,
+    ROOT_ID,
+    SCHEMA,
+    ROOT_NAME,
+    NAME,
+    PUBLISHED,
+    HAS_IDENTITY,
+    KEY_GENERATED,
+    MAY_LIST,
+    MAY_LIST_ROOT
+};
+
+/* A root with a primary key gives one to each future partition, so it can be listed for them. */
+static PGresult *survey(Connection *connection, const Publication *publication, Error *error)
+{
+    return connection_query(
+        connection, error,
+        "WITH p (id) AS (SELECT %u::oid),"
+        " listed AS (SELECT prrelid FROM pg_publication_rel, p WHERE prpubid = id),"
+        " included (id) AS (TABLE listed %s)"
+        " SELECT c.oid, r.oid, n.nspname, r.relname, c.oid::regclass,"
+        " %s OR c.oid IN (TABLE included) OR c.relispartition AND EXISTS"
+        "  (SELECT FROM pg_partition_ancestors(c.oid) WHERE relid::oid IN (TABLE included) IS "
+        "TRUE),"
+        " c.relreplident = 'f' OR EXISTS (SELECT FROM pg_index AS i WHERE " SQL_IS_KEY_INDEX "),"
+        " %s AND EXISTS (SELECT FROM pg_index AS i JOIN pg_attribute AS a ON a.attrelid = c.oid"
+        "  AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1]) AND a.attgenerated <> ''"
+        "  WHERE " SQL_IS_KEY_INDEX "),"
+        " pg_has_role(c.relowner, 'USAGE') OR c.oid IN (TABLE listed),"
+        " c.relispartition AND (pg_has_role(r.relowner, 'USAGE') OR r.oid IN (TABLE listed)) AND "
+        "EXISTS"
+        "  (SELECT FROM pg_index WHERE indrelid = r.oid AND indisprimary AND indisvalid AND "
+        "indimmediate)" SQL_FROM_TABLES
+        " WHERE c.relkind = 'r' AND c.relpersistence = 'p' AND c.oid >= 16384 ORDER BY 1",
+        publication->oid,
+        has_schemas(connection)
+            ? "UNION ALL SELECT pg_class.oid FROM pg_class, pg_publication_namespace, p"
+              " WHERE pnpubid = id AND pnnspid = relnamespace"
+            : "",
+        publication->all_tables ? "true" : "false",
+        PQserverVersion(connection->pg) < 180000 ? "true" : "false");
+}
+
+static bool is_wanted(const SourceConfig *config, const PGresult *tables, int row)
+{
+    char *schema = utf8_name(PQgetvalue(tables, row, SCHEMA));
+    char *root = utf8_name(PQgetvalue(tables, row, ROOT_NAME));
+    bool wanted = table_is_selected(config, schema, root);
+
+    free(schema);
+    free(root);
+    return wanted;
+}
+
+static uint32_t id_at(const PGresult *tables, int row, int column)
+{
+    return (uint32_t)result_number(tables, row, column);
+}
+
+static void add_id(IdMap *ids, uint32_t id)
+{
+    if (id_map_find(ids, id) == NULL)
+        id_map_add(ids, xmemdup(&id, sizeof(id)));
+}
+
+/* Publishing any other would make the application's UPDATE and DELETE fail, or send no key. */
+static bool is_safe(const PGresult *tables, int row)
+{
+    return result_bool(tables, row, HAS_IDENTITY) && !result_bool(tables, row, KEY_GENERATED);
+}
+
+static void choose_members(const SourceConfig *config, const PGresult *tables, IdMap *members)
+{
+    IdMap unsafe_roots = {0};
+
+    for (int row = 0; row < PQntuples(tables); row++) {
+        if (!is_safe(tables, row))
+            add_id(&unsafe_roots, id_at(tables, row, ROOT_ID));
+    }
+    for (int row = 0; row < PQntuples(tables); row++) {
+        uint32_t root = id_at(tables, row, ROOT_ID);
+
+        if (!is_safe(tables, row) || !is_wanted(config, tables, row))
+            continue;
+        if (result_bool(tables, row, MAY_LIST_ROOT) && id_map_find(&unsafe_roots, root) == NULL)
+            add_id(members, root);
+        else if (result_bool(tables, row, MAY_LIST))
+            add_id(members, id_at(tables, row, ID));
+    }
+    id_map_clear(&unsafe_roots, free);
+}
+
+static bool plan_from(Connection *connection, const Publication *publication,
+                      const PGresult *tables, Upkeep *upkeep, Error *error)
+{
+    PGresult *listed = connection_query(connection, error,
+                                        "SELECT prrelid FROM pg_publication_rel WHERE prpubid = %u",
+                                        publication->oid);
+
+    if (listed == NULL)
+        return false;
+    choose_members(connection->config, tables, &upkeep->to_add);
+    for (int row = 0; row < PQntuples(listed); row++) {
+        void *stays = id_map_remove(&upkeep->to_add, id_at(listed, row, 0));
+
+        if (stays == NULL)
+            add_id(&upkeep->to_drop, id_at(listed, row, 0));
+        free(stays);
+    }
+    PQclear(listed);
+    return true;
+}
+
+bool publication_plan(Connection *connection, const Publication *publication, Upkeep *upkeep,
+                      Error *error)
+{
+    PGresult *tables = survey(connection, publication, error);
+    bool ok = tables != NULL && plan_from(connection, publication, tables, upkeep, error);
+
+    PQclear(tables);
+    return ok;
+}
+
+void upkeep_free(Upkeep *upkeep)
+{
+    id_map_clear(&upkeep->to_add, free);
+    id_map_clear(&upkeep->to_drop, free);
+}
+
+char *publication_quoted_name(const Connection *connection)
+{
+    Buffer name = {0};
+
+    sql_add_identifier(&name, connection->config->publication);
+    return buffer_take_text(&name);
+}
+
+/* Through a root, pgoutput names no leaf and drops the truncates of leaves without a word. */
+static bool check_not_via_root(Connection *connection, const Publication *publication,
+                               const PGresult *tables, Error *error)
+{
+    for (int row = 0; publication->via_root && row < PQntuples(tables); row++) {
+        if (result_bool(tables, row, PUBLISHED) &&
+            id_at(tables, row, ID) != id_at(tables, row, ROOT_ID) &&
+            is_wanted(connection->config, tables, row)) {
+            char *name = publication_quoted_name(connection);
+
+            error_set(error, ERROR_USAGE,
+                      "publication %s hides which partition a change belongs to, and hides the "
+                      "truncates of partitions such as %s; run: ALTER PUBLICATION %s SET "
+                      "(publish_via_partition_root = false)",
+                      name, PQgetvalue(tables, row, NAME), name);
+            free(name);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool publication_check(Connection *connection, PluginUse use, Error *error)
+{
+    Publication publication;
+    PGresult *tables;
+    bool ok;
+
+    if (!publication_read(connection, &publication, error))
+        return false;
+    if (publication.oid == 0 && use == USE_BRIEFLY)
+        return fail(error, ERROR_USAGE,
+                    "there is no publication \"%s\", and this command makes none; create it, or "
+                    "name another in source.publication",
+                    connection->config->publication);
+    if (publication.oid == 0 && use == USE_EXISTING_SLOT)
+        return connection_fail_on_publication(connection, error);
+    if (!publication.via_root)
+        return true;
+    tables = survey(connection, &publication, error);
+    ok = tables != NULL && check_not_via_root(connection, &publication, tables, error);
+    PQclear(tables);
+    return ok;
+}
+
+/* For a selected table that is not published. NULL if that needs no telling. */
+static char *explain_absence(const Connection *connection, const Publication *publication,
+                             const PGresult *tables, int row)
+{
+    const char *table = PQgetvalue(tables, row, NAME);
+    bool ours = publication->own || publication->oid == 0;
+    char *name;
+    char *words;
+
+    if (!ours && pattern_list_is_empty(connection->config->tables))
+        return NULL; /* the publication is the selection */
+    if (!result_bool(tables, row, HAS_IDENTITY))
+        return xprintf("table %s has no replica identity, so publishing it would make its UPDATE "
+                       "and DELETE fail; give it a primary key, or run: ALTER TABLE %s REPLICA "
+                       "IDENTITY FULL",
+                       table, table);
+    if (result_bool(tables, row, KEY_GENERATED))
+        return xprintf("the key of table %s has a generated column, which pgoutput sends only from "
+                       "PostgreSQL 18 on; give it another replica identity index",
+                       table);
+    if (ours && !publication->standby &&
+        (result_bool(tables, row, MAY_LIST) || result_bool(tables, row, MAY_LIST_ROOT)))
+        return NULL; /* it is about to be added */
+    name = publication_quoted_name(connection);
+    words = xprintf("table %s is not in publication %s; as a role that owns both, run%s: ALTER "
+                    "PUBLICATION %s ADD TABLE ONLY %s",
+                    table, name, publication->standby ? " on the primary" : "", name, table);
+    free(name);
+    return words;
+}
+
+static void unselect_absent(Connection *connection, const Publication *publication,
+                            const PGresult *tables, Catalog *catalog)
+{
+    int row = 0;
+
+    for (size_t i = 0; i < catalog->count; i++) {
+        CatalogTable *table = &catalog->tables[i];
+
+        while (row < PQntuples(tables) && id_at(tables, row, ID) < table->id)
+            row++;
+        if (row == PQntuples(tables) || id_at(tables, row, ID) != table->id) {
+            table->selected = false;
+        } else if (table->selected && !result_bool(tables, row, PUBLISHED)) {
+            table->left_out = explain_absence(connection, publication, tables, row);
+            table->selected = publication->oid == 0 && table->left_out == NULL;
+        }
+    }
+}
+
+bool publication_narrow(Connection *connection, Catalog *catalog, Error *error)
+{
+    Publication publication;
+    Upkeep upkeep = {0};
+    PGresult *tables;
+    Error refusal;
+    bool ok;
+
+    if (!publication_read(connection, &publication, error) ||
+        (tables = survey(connection, &publication, error)) == NULL)
+        return false;
+    unselect_absent(connection, &publication, tables, catalog);
+    ok = !publication.own || publication.standby ||
+         plan_from(connection, &publication, tables, &upkeep, error);
+    catalog->joins_late = !publication.all_tables;
+    catalog->needs_preparing = publication.oid == 0 ||
+                               upkeep.to_add.count + upkeep.to_drop.count > 0 ||
+                               !check_not_via_root(connection, &publication, tables, &refusal);
+    upkeep_free(&upkeep);
+    PQclear(tables);
+    return ok;
+}
+
+/* A table that is also published with its schema has no filter. */
+static bool read_lists(Connection *connection, const Publication *publication, uint32_t id,
+                       TableLimits *limits, Error *error)
+{
+    PGresult *result = connection_query(
+        connection, error,
+        "SELECT (SELECT 'a.attname = ANY (' || quote_literal(array_agg(attname)) || ')' FROM "
+        "pg_attribute"
+        "  WHERE attrelid = prrelid AND attnum = ANY (prattrs)), CASE WHEN %s THEN "
+        "pg_get_expr(prqual, prrelid) END"
+        " FROM pg_publication_rel JOIN pg_class AS c ON c.oid = prrelid"
+        " WHERE prpubid = %u AND prrelid = %u AND NOT EXISTS (SELECT FROM pg_publication_namespace"
+        "  WHERE pnpubid = prpubid AND pnnspid = c.relnamespace)",
+        limits->wants_rows ? "true" : "false", publication->oid, id);
+
+    if (result == NULL)
+        return false;
+    if (PQntuples(result) > 0 && !PQgetisnull(result, 0, 0))
+        limits->columns = xstrdup(PQgetvalue(result, 0, 0));
+    if (PQntuples(result) > 0 && !PQgetisnull(result, 0, 1))
+        limits->rows = xstrdup(PQgetvalue(result, 0, 1));
+    PQclear(result);
+    return true;
+}
+
+bool publication_limit_table(Connection *connection, uint32_t id, TableLimits *limits, Error *error)
+{
+    Publication publication;
+
+    if (!publication_read(connection, &publication, error) ||
+        (has_schemas(connection) && !read_lists(connection, &publication, id, limits, error)))
+        return false;
+    if (limits->columns == NULL && !publication.has_generated)
+        limits->columns = xstrdup("a.attgenerated = ''");
+    return true;
+}
