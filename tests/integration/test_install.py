@@ -55,6 +55,7 @@ def test_parts_install_and_uninstall_apart(scratch: Path) -> None:
         "share/man/man1/walferry.1",
         "share/bash-completion/completions/walferry",
         "share/doc/walferry/examples/walferry.ini",
+        "share/doc/walferry/examples/alerts.yml",
         *(f"share/walferry/{file.relative_to(ROOT)}" for file in ROOT.glob("proto/**/*.proto")),
     }
     unit = read_unit(root / "opt/w/lib/systemd/system/walferry@.service", "a")
