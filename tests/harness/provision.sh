@@ -1,6 +1,6 @@
 #!/bin/sh
-# Installs what the tests need and the machine lacks. Usage: provision.sh [all | lint | fuzz | bench]
-# Debian packages go to the system; Python packages, Kafka's jars and Prometheus go to build/.
+# Installs what the tests need and the machine lacks. Usage: provision.sh [all | lint | fuzz | bench | debezium]
+# Debian packages go to the system; Python packages, jars and Prometheus go to build/.
 set -eu
 
 cd "$(dirname "$0")/../.."
@@ -129,13 +129,13 @@ provision_python() {
 	cp tests/harness/requirements.txt build/venv/
 }
 
-provision_kafka() {
-	! cmp -s tests/harness/pom.xml build/kafka/pom.xml || return 0
-	say "fetching Apache Kafka's jars into build/kafka"
-	rm -rf build/kafka
-	mvn -q -B -f tests/harness/pom.xml dependency:copy-dependencies \
-		-DoutputDirectory="$PWD/build/kafka/libs"
-	cp tests/harness/pom.xml build/kafka/
+provision_jars() {
+	pom=tests/harness/$1 folder=build/$2
+	! cmp -s "$pom" "$folder/pom.xml" || return 0
+	say "fetching the jars of $pom into $folder"
+	rm -rf "$folder"
+	mvn -q -B -f "$pom" dependency:copy-dependencies -DoutputDirectory="$PWD/$folder/libs"
+	cp "$pom" "$folder/pom.xml"
 }
 
 # Unpacked and not installed, since the package would start a service on every interface.
@@ -162,7 +162,8 @@ mkdir -p build
 exec 9>build/provision.lock
 flock 9
 
-provision_debian
-provision_python
-case $goal in test | all) provision_kafka ;; esac
+[ "$goal" = debezium ] || provision_debian
+[ "$goal" = debezium ] || provision_python
+case $goal in test | all) provision_jars pom.xml kafka ;; esac
+case $goal in all | bench | debezium) provision_jars debezium-pom.xml debezium ;; esac
 case $goal in test | all) provision_prometheus ;; esac

@@ -19,11 +19,12 @@ class Record:
     offset: int
     key: bytes | None
     value: bytes | None
+    headers: tuple[tuple[str, bytes | None], ...] = ()
 
     @classmethod
     def of(cls, message: Message) -> Record:
         place = (message.topic(), message.partition(), message.offset())
-        return cls(*place, message.key(), message.value())
+        return cls(*place, message.key(), message.value(), tuple(message.headers() or ()))
 
     @property
     def is_tombstone(self) -> bool:
