@@ -27,6 +27,7 @@ typedef struct KafkaClient {
     char connection_problem[512];
 
     rd_kafka_resp_err_t failure; /* what kafka_fail() last put into words */
+    bool has_counted;            /* kafka_count_requests() has been called */
 } KafkaClient;
 
 /* A transactional producer. Nothing is fenced until its transactions are initialised. */

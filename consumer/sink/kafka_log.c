@@ -92,16 +92,35 @@ bool kafka_log_read(KafkaClient *reader, KafkaLog *log, bool must_settle, bool *
     return ok;
 }
 
+/* Not rd_kafka_query_watermark_offsets(), which in older librdkafkas overruns its timeout. */
+rd_kafka_resp_err_t kafka_find_offset(KafkaClient *client, const char *topic, int32_t partition,
+                                      int64_t which, Millis timeout, int64_t *offset)
+{
+    rd_kafka_topic_partition_list_t *list = allocated(rd_kafka_topic_partition_list_new(1));
+    rd_kafka_resp_err_t code;
+
+    rd_kafka_topic_partition_list_add(list, topic, partition)->offset = which;
+    code = rd_kafka_offsets_for_times(client->handle, list, (int)timeout);
+    if (code == RD_KAFKA_RESP_ERR_NO_ERROR)
+        code = list->elems[0].err;
+    /* A request that was cut off can leave the question in the answer's place. */
+    if (code == RD_KAFKA_RESP_ERR_NO_ERROR && list->elems[0].offset < 0)
+        code = RD_KAFKA_RESP_ERR_OFFSET_NOT_AVAILABLE;
+    if (code == RD_KAFKA_RESP_ERR_NO_ERROR)
+        *offset = list->elems[0].offset;
+    rd_kafka_topic_partition_list_destroy(list);
+    return code;
+}
+
 bool kafka_topic_holds_data(KafkaClient *client, const rd_kafka_metadata_topic_t *topic,
                             bool *holds, Error *error)
 {
     *holds = false;
     for (int i = 0; i < topic->partition_cnt && !*holds; i++) {
-        int64_t low;
-        int64_t high;
+        int64_t high = 0;
         rd_kafka_resp_err_t code =
-            rd_kafka_query_watermark_offsets(client->handle, topic->topic, topic->partitions[i].id,
-                                             &low, &high, KAFKA_REQUEST_TIMEOUT);
+            kafka_find_offset(client, topic->topic, topic->partitions[i].id, RD_KAFKA_OFFSET_END,
+                              KAFKA_REQUEST_TIMEOUT, &high);
 
         if (code != RD_KAFKA_RESP_ERR_NO_ERROR)
             return kafka_fail(client, code, error, "cannot look into \"%s\"", topic->topic);

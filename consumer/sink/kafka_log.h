@@ -19,6 +19,13 @@ typedef struct KafkaLog {
 bool kafka_log_read(KafkaClient *reader, KafkaLog *log, bool must_settle, bool *settled,
                     Error *error) MUST_CHECK;
 
+/*
+ * Asks where a partition begins or ends: `which` is RD_KAFKA_OFFSET_BEGINNING or
+ * RD_KAFKA_OFFSET_END. `offset` is set only on success.
+ */
+rd_kafka_resp_err_t kafka_find_offset(KafkaClient *client, const char *topic, int32_t partition,
+                                      int64_t which, Millis timeout, int64_t *offset) MUST_CHECK;
+
 /* Whether any partition of the topic holds a record. */
 bool kafka_topic_holds_data(KafkaClient *client, const rd_kafka_metadata_topic_t *topic,
                             bool *holds, Error *error) MUST_CHECK;

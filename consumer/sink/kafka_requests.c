@@ -3,8 +3,11 @@
 #include "sink/kafka_admin.h"
 #include "sink/kafka_log.h"
 
-/* The daemon asks between transactions, which wait meanwhile. */
-enum { COUNT_TIMEOUT = 1000, SEND_TIMEOUT = 30000 };
+/*
+ * The daemon counts between transactions, which wait meanwhile, and can do without an answer. A
+ * client's first count may have to connect, and a first start depends on it.
+ */
+enum { COUNT_TIMEOUT = 1000, FIRST_COUNT_TIMEOUT = 5000, SEND_TIMEOUT = 30000 };
 
 static bool send_request(KafkaClient *client, const char *topic, Bytes request, Error *error)
 {
@@ -35,16 +38,15 @@ bool kafka_add_request(const SinkConfig *config, const char *topic, Bytes reques
 }
 
 /* A topic that is missing is empty. */
-static bool find_ends(KafkaClient *client, const char *topic, int64_t *low, int64_t *high,
-                      Error *error)
+static bool find_end(KafkaClient *client, const char *topic, int64_t which, Millis timeout,
+                     int64_t *offset, Error *error)
 {
-    rd_kafka_resp_err_t code =
-        rd_kafka_query_watermark_offsets(client->handle, topic, 0, low, high, COUNT_TIMEOUT);
+    rd_kafka_resp_err_t code = kafka_find_offset(client, topic, 0, which, timeout, offset);
     int32_t partitions = 1;
 
     if (code == RD_KAFKA_RESP_ERR_NO_ERROR)
         return true;
-    *low = *high = 0;
+    *offset = 0;
     /* Fetching the metadata also stops older librdkafkas from asking a former leader. */
     if ((code == RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION ||
          code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART ||
@@ -57,9 +59,10 @@ static bool find_ends(KafkaClient *client, const char *topic, int64_t *low, int6
 
 bool kafka_count_requests(KafkaClient *client, const char *topic, int64_t *end, Error *error)
 {
-    int64_t low;
+    Millis timeout = client->has_counted ? COUNT_TIMEOUT : FIRST_COUNT_TIMEOUT;
 
-    return find_ends(client, topic, &low, end, error);
+    client->has_counted = true;
+    return find_end(client, topic, RD_KAFKA_OFFSET_END, timeout, end, error);
 }
 
 bool kafka_read_requests(const SinkConfig *config, const char *topic, int64_t *offset,
@@ -70,7 +73,10 @@ bool kafka_read_requests(const SinkConfig *config, const char *topic, int64_t *o
     int64_t low;
     int64_t high;
     bool settled;
-    bool ok = reader != NULL && find_ends(reader, topic, &low, &high, error);
+    bool ok =
+        reader != NULL &&
+        find_end(reader, topic, RD_KAFKA_OFFSET_BEGINNING, KAFKA_REQUEST_TIMEOUT, &low, error) &&
+        find_end(reader, topic, RD_KAFKA_OFFSET_END, KAFKA_REQUEST_TIMEOUT, &high, error);
 
     /* Outside the two, the topic has been trimmed or made anew. */
     if (ok && (*offset < low || *offset > high))

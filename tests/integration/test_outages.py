@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import signal
 import threading
 import time
 from contextlib import suppress
@@ -200,6 +201,32 @@ def test_shutdown_while_kafka_is_stalled(db, new_pipeline, own_kafka, kafka_line
 
 
 @pytest.mark.slow
+def test_an_idle_daemon_heeds_signals_while_kafka_is_stalled(
+    db, new_pipeline, own_kafka, kafka_line
+):
+    pipeline = new_pipeline(db, own_kafka)
+    pipeline.settings["log.level"] = "debug"
+    daemon = pipeline.start()
+    pipeline.wait()
+    unanswered = "cannot look into .*-requests"
+
+    def stalls_a_count():
+        """WAL that the server writes by itself can stall a commit first."""
+        kafka_line.stall()
+        with suppress(TimeoutError):
+            return daemon.wait_for_log(unanswered, timeout=7) or True
+        kafka_line.resume()
+        pipeline.wait()
+        return False
+
+    assert any(stalls_a_count() for _ in range(3))
+    daemon.send(signal.SIGHUP)
+    daemon.wait_for_log("reloaded the settings", timeout=7)
+    kafka_line.resume()
+    db.sql(add_items())
+    assert_each_once(pipeline)
+
+
 def test_a_slow_commit_times_nobody_out(db, new_pipeline, own_kafka, kafka_line):
     streaming, polling = pipelines = [over(t, new_pipeline(db, own_kafka)) for t in TRANSPORTS]
     streaming.dsn += " options=-cwal_sender_timeout=2s"
