@@ -7,6 +7,8 @@
 #include "pipeline/checks.h"
 #include "pipeline/claim.h"
 
+enum { MAX_ATTEMPTS = 3 };
+
 typedef struct Patience {
     Millis deadline;
 } Patience;
@@ -41,29 +43,59 @@ static bool check_running(Session *session, Error *error)
     return check_pipeline(session, error);
 }
 
+/* The server ends a session that asks for the lock and is then silent for source.timeout. */
+static bool was_silent_too_long(const Session *session, Millis began, const Error *error)
+{
+    return error->kind == ERROR_TRANSIENT && session->connection != NULL &&
+           clock_now() - began >= session->config->source.timeout &&
+           (error_has_sqlstate(error, "57P05") ||
+            PQstatus(session->connection->pg) == CONNECTION_BAD);
+}
+
+static bool attempt(Session *session, Claimant *claimant, Patience *patience, Error *error)
+{
+    const char *slot = session->config->source.slot;
+    bool locked;
+
+    progress_enter(PHASE_CONNECTING);
+    if (!session_connect(session, error) ||
+        !slot_try_lock(session->connection, slot, &locked, error))
+        return false;
+    session->connection->on_wait = check_time;
+    session->connection->on_wait_context = patience;
+    if (!(locked ? claim_pipeline(session, claimant, error) : check_running(session, error)))
+        return false;
+    log_info("slot \"%s\" is ready at " LSN_FORMAT ", with its state in %s", slot,
+             LSN_PARTS(session->state.position.lsn), session->sink->state_location);
+    return true;
+}
+
+/* Brokers are slow while they start or set transactions up, so another attempt is likely to pass.
+ */
 static bool initialize(const Config *config, const Options *options, Error *error)
 {
     Patience patience = {options->timeout > 0 ? clock_now() + options->timeout : NEVER};
     Claimant claimant = {.adopt = options->adopt};
-    Session session;
-    bool locked;
-    bool ok;
 
-    progress_enter(PHASE_CONNECTING);
-    session_open(&session, config);
-    ok = session_connect(&session, error) &&
-         slot_try_lock(session.connection, config->source.slot, &locked, error);
-    if (ok) {
-        session.connection->on_wait = check_time;
-        session.connection->on_wait_context = &patience;
-        ok = locked ? claim_pipeline(&session, &claimant, error) : check_running(&session, error);
+    for (int attempts = 1;; attempts++) {
+        Millis began = clock_now();
+        Session session;
+        bool ok;
+        bool timed_out;
+
+        session_open(&session, config);
+        ok = attempt(&session, &claimant, &patience, error);
+        timed_out = !ok && was_silent_too_long(&session, began, error);
+        session_close(&session);
+        if (!timed_out)
+            return ok;
+        if (attempts == MAX_ATTEMPTS || clock_now() >= patience.deadline)
+            return error_advise(error, ERROR_FAILED,
+                                "if Kafka is slow to answer, raise source.timeout");
+        log_warning("%s; retrying", error->message);
+        progress_enter(PHASE_RETRYING);
+        progress_wait(0, error->message);
     }
-    if (ok)
-        log_info("slot \"%s\" is ready at " LSN_FORMAT ", with its state in %s",
-                 config->source.slot, LSN_PARTS(session.state.position.lsn),
-                 session.sink->state_location);
-    session_close(&session);
-    return ok;
 }
 
 bool command_init(const Config *config, const Options *options, Error *error)

@@ -20,7 +20,7 @@ ORDER = (
 )
 COUNTERS = ("tables_copied", "tables_total", "rows_copied")
 
-_PHASES_OF = {"run": set(ORDER), "init": set(ORDER) - {"spare", "retrying", *PUBLISHING}}
+_PHASES_OF = {"run": set(ORDER), "init": set(ORDER) - {"spare", *PUBLISHING}}
 TRACED_COMMANDS = tuple(_PHASES_OF)
 
 

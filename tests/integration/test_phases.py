@@ -173,6 +173,22 @@ def test_a_timeout_names_the_blocker_and_leaves_no_slot(pipeline, db, hold):
 
 
 @pytest.mark.newer_server(16)
+@each_transport
+def test_init_outlasts_brokers_that_are_slower_than_the_timeout(pipeline, db, new_proxy, transport):
+    line = new_proxy(int(pipeline.brokers.rpartition(":")[2]))
+    line.stall()
+    pipeline.brokers = f"127.0.0.1:{line.port}"
+    pipeline.settings |= {"source.timeout": "2s", "source.transport": transport}
+    init = pipeline.spawn("init")
+    init.wait_for_phase("checking")
+    ours = "SELECT true FROM pg_stat_activity WHERE datname = %s AND application_name = 'walferry'"
+    wait_until(lambda: not db.rows(ours, [db.name]), "the server to end the idle session")
+    line.resume()
+    assert init.wait() == 0, init.log
+    assert "retrying" in init.log
+    assert db.slot(pipeline.slot)
+
+
 def test_a_standby_says_what_to_run_on_the_primary(private_postgres, new_postgres, new_pipeline):
     primary = private_postgres
     # Its background writer would log a snapshot by itself.
