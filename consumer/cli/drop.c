@@ -59,6 +59,10 @@ static bool make_plan(Session *session, void *context, Buffer *plan, Error *erro
         buffer_printf(plan, "drop no slot, as there is no \"%s\"", slot);
     if (ending->ends_state)
         buffer_printf(plan, ", and forget the position in %s", location);
+    else if (status == STATE_ABSENT)
+        buffer_printf(plan, "; there is no state in %s, so if this pipeline has ever run, check %s",
+                      location,
+                      session->config->sink.to_stdout ? "--state-file" : "sink.topic_prefix");
     describe_other_source(session, plan);
     return warn_of_last_slot(session, ending, error);
 }

@@ -68,6 +68,9 @@ static void describe(const Session *session, const Move *move, Buffer *plan)
                       "; what was published between there and " LSN_FORMAT
                       " is repeated, if this server has it",
                       LSN_PARTS(stored));
+    if (!move->same_source && session->config->snapshot.mode == SNAPSHOT_INITIAL)
+        buffer_add_text(plan,
+                        "; every table is copied again, unless you add --set snapshot.mode=never");
     if (session->state.position.split_lsn != 0)
         buffer_printf(plan,
                       "; the transaction at " LSN_FORMAT

@@ -1,6 +1,7 @@
 """`position show`, `position set` and `drop`, with their questions."""
 
 import os
+import re
 import zlib
 
 import pytest
@@ -206,6 +207,31 @@ def test_drop_keeps_the_topics_and_the_next_pipeline_has_the_next_epoch(pipeline
     start(pipeline)
     insert(db, 3)
     assert published(pipeline) == [(0, 1), (1, 3)]
+
+
+def test_drop_with_a_mistyped_prefix_says_that_it_found_no_state(pipeline, db):
+    pipeline.command("init")
+    assert "no state" not in pipeline.command("drop", stdin="n\n", expect=1).stderr
+    pipeline.settings["sink.topic_prefix"] = f"{pipeline.slot}_typo"
+    asked = pipeline.command("drop", stdin="n\n", expect=1).stderr
+    assert re.search(r"there is no state in .*_typo-state.*check sink.topic_prefix", asked)
+    assert db.slot(pipeline.slot)
+
+
+@pytest.mark.parametrize("mode", ["initial", "never"])
+def test_set_for_another_source_says_whether_it_copies_again(pipeline, db, new_database, mode):
+    pipeline.command("init")
+    other = new_database()
+    other.sql("CREATE TABLE moved (id int PRIMARY KEY); INSERT INTO moved VALUES (1)")
+    db.sql("SELECT pg_drop_replication_slot(%s)", [pipeline.slot])
+    pipeline.db, pipeline.dsn = other, other.dsn
+    pipeline.settings["snapshot.mode"] = mode
+    said = pipeline.command("position set", "--yes").stderr
+    pipeline.settings["snapshot.mode"] = "initial"
+    pipeline.start()
+    pipeline.wait()
+    copied = any(record.after for record in pipeline.records("moved"))
+    assert copied == ("every table is copied again" in said) == (mode == "initial")
 
 
 def test_drop_with_a_mistyped_slot_changes_nothing(pipeline, db, flags, scratch):
