@@ -64,14 +64,18 @@ static void check_room(Examination *exam, const char *id, const char *setting, i
 
 bool check_capacity(Examination *exam, Error *error)
 {
-    /* The sender that serves our slot is a running daemon's, and not in its way. */
-    PGresult *result = connection_query_row(
+    PGresult *result;
+    int holder;
+
+    /* A running daemon's sender is not in its way. It holds the lock before it takes the slot. */
+    if (!slot_find_lock_holder(exam->connection, exam->config->source.slot, &holder, error))
+        return false;
+    result = connection_query_row(
         exam->connection, error,
         "SELECT current_setting('max_replication_slots'), (SELECT count(*) FROM"
         " pg_replication_slots), current_setting('max_wal_senders'),"
-        " (SELECT count(*) FROM pg_stat_replication WHERE pid <> %d)",
-        exam->slot.active_pid);
-
+        " (SELECT count(*) FROM pg_stat_replication WHERE pid NOT IN (%d, %d))",
+        exam->slot.active_pid, holder);
     if (result == NULL)
         return false;
     if (!exam->slot.exists)

@@ -135,6 +135,19 @@ def test_a_daemon_on_the_last_slot_and_sender_is_left_alone(patient: Pipeline) -
     patient.assert_mirrors("t")
 
 
+def test_a_daemon_that_waits_for_kafka_on_the_last_sender(patient: Pipeline, new_proxy) -> None:
+    alter_system(patient.db, max_wal_senders=1)
+    line = new_proxy(int(patient.brokers.rpartition(":")[2]))
+    line.stall()
+    brokers, patient.brokers = patient.brokers, f"127.0.0.1:{line.port}"
+    daemon = patient.spawn("run")
+    patient.brokers = brokers
+    daemon.wait_for_phase("checking")
+    daemon.freeze()
+    assert patient.db.value("SELECT count(*) FROM pg_stat_replication") == 1
+    assert errors(patient) == []
+
+
 def test_role_cannot_replicate(pipeline: Pipeline) -> None:
     use_new_role(pipeline, "")
     cure(pipeline, "role-cannot-replicate", "error")
