@@ -2,8 +2,10 @@
 
 import json
 import re
+import signal
 import socket
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -206,6 +208,36 @@ def test_a_spare_is_healthy_but_not_ready_until_it_takes_over(pipeline: Pipeline
     assert phase_of(http.wait_for(lambda s: s.by("walferry_lag_bytes"), "the lag")) == "spare"
     owner.stop()
     wait_until(lambda: http.request("/readyz") == (200, "streaming\n"), "the takeover")
+
+
+def test_the_metrics_and_status_follow_the_password_file(private_postgres, new_pipeline, scratch):
+    db = private_postgres.create_database()
+    db.sql("CREATE ROLE ferry LOGIN REPLICATION PASSWORD 'first-secret'")
+    rules = Path(db.value("SHOW hba_file"))
+    rules.write_text(f"host all ferry {HOST}/32 scram-sha-256\n{rules.read_text()}")
+    private_postgres.reload()
+    password = scratch / "password"
+    password.write_text("first-secret\n")
+    pipeline = new_pipeline(db)
+    pipeline.dsn = db.dsn_with(user="ferry", host=HOST)
+    assert "no password supplied" in pipeline.command("status", expect=2).stderr
+    pipeline.settings |= {"source.password_file": password, "log.level": "debug"}
+    http = listening(pipeline)
+    daemon = pipeline.start()
+    http.wait_for(lambda s: s["walferry_postgres_up"] == 1, "the first password to work")
+
+    db.sql("ALTER ROLE ferry PASSWORD 'second-secret'")
+    db.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'ferry'")
+    http.wait_for(lambda s: s["walferry_postgres_up"] == 0, "the first password to fail")
+    daemon.wait_for_log("authentication failed.*retrying")
+    shown = http.request("/status")[1] + pipeline.command("status", "--json", expect=2).stdout
+    password.write_text("second-secret\n")
+    daemon.send(signal.SIGHUP)
+    scrape = http.wait_for(
+        lambda s: s["walferry_postgres_up"] == s["walferry_ready"] == 1, "the second to work"
+    )
+    shown += scrape.text + pipeline.command("status", "--json").stdout + daemon.log
+    assert "-secret" not in shown
 
 
 def test_the_server_is_read_only_and_bounded(pipeline: Pipeline) -> None:
