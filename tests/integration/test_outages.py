@@ -227,6 +227,7 @@ def test_an_idle_daemon_heeds_signals_while_kafka_is_stalled(
     assert_each_once(pipeline)
 
 
+@pytest.mark.slow
 def test_a_slow_commit_times_nobody_out(db, new_pipeline, own_kafka, kafka_line):
     streaming, polling = pipelines = [over(t, new_pipeline(db, own_kafka)) for t in TRANSPORTS]
     streaming.dsn += " options=-cwal_sender_timeout=2s"

@@ -172,7 +172,6 @@ def test_a_timeout_names_the_blocker_and_leaves_no_slot(pipeline, db, hold):
     assert db.slot(pipeline.slot)["confirmed_flush_lsn"]
 
 
-@pytest.mark.newer_server(16)
 @each_transport
 def test_init_outlasts_brokers_that_are_slower_than_the_timeout(pipeline, db, new_proxy, transport):
     line = new_proxy(int(pipeline.brokers.rpartition(":")[2]))
@@ -189,6 +188,7 @@ def test_init_outlasts_brokers_that_are_slower_than_the_timeout(pipeline, db, ne
     assert db.slot(pipeline.slot)
 
 
+@pytest.mark.newer_server(16)
 def test_a_standby_says_what_to_run_on_the_primary(private_postgres, new_postgres, new_pipeline):
     primary = private_postgres
     # Its background writer would log a snapshot by itself.
