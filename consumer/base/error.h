@@ -24,6 +24,7 @@ typedef struct Error {
     ErrorKind kind;
     char sqlstate[6];   /* empty unless PostgreSQL reported the error */
     bool login_refused; /* by Kafka; it may be in the middle of a change */
+    bool routine;       /* transient, and no trouble: the session ended in order to begin anew */
     char message[2048];
 } Error;
 

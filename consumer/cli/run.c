@@ -136,6 +136,9 @@ static bool run_sessions(Service *service, Error *error)
         }
         if (switch_settings(service, &run, error)) {
             report_retry(error);
+        } else if (error->routine) {
+            report_retry(error);
+            log_info("%s", error->message);
         } else if (is_worth_retrying(service, error)) {
             report_retry(error);
             warn(service, error);

@@ -3,6 +3,7 @@
 #define WALFERRY_DOCTOR_CHECKS_H
 
 #include "doctor/findings.h"
+#include "source/plugin.h"
 #include "source/slot.h"
 
 #define SQL_RELOAD "SELECT pg_reload_conf();"
@@ -29,6 +30,7 @@ typedef struct Examination {
     Connection *connection; /* an ordinary one; NULL if the server cannot be reached */
     Server server;
     Slot slot;
+    const Plugin *plugin;
     Buffer role;     /* quoted for SQL */
     Buffer database; /* likewise */
     bool superuser;
@@ -37,7 +39,8 @@ typedef struct Examination {
     ExaminedTable *tables; /* in the order of their topics */
     size_t table_count;
 
-    bool state_readable; /* no finding stands in the way of reading the position */
+    bool publication_refused; /* the guards would only say so again */
+    bool state_readable;      /* no finding stands in the way of reading the position */
 } Examination;
 
 /* server.c */
@@ -54,6 +57,10 @@ bool check_failover(Examination *exam, Error *error);
 /* plugin.c */
 bool check_plugin(Examination *exam, Error *error);
 bool check_notifications(Examination *exam, Error *error);
+
+/* publication.c */
+bool check_publication_usable(Examination *exam, Error *error);
+void report_left_out(Examination *exam, const LeftOut *left_out, const char *table);
 
 /* tables.c; the first fills `tables` */
 bool check_tables(Examination *exam, Error *error);

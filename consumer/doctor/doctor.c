@@ -14,6 +14,7 @@ static const Check checks[] = {
     {"the role", check_role, true},
     {"free slots and senders", check_capacity, true},
     {"the plugin", check_plugin, true},
+    {"the publication", check_publication_usable, true},
     {"the limit on WAL", check_wal_limit, true},
     {"synchronous standbys", check_synchronous, true},
     {"the standby's settings", check_standby, true},
@@ -50,8 +51,10 @@ static void meet_server(Examination *exam)
     exam->connection = connection_open(source, CONNECTION_ORDINARY, &error);
     if (exam->connection != NULL && read_role(exam, &error) &&
         slot_read(exam->connection, source->slot, &exam->slot, &error) &&
-        server_read(exam->connection, &exam->server, &error))
+        server_read(exam->connection, &exam->server, &error)) {
+        exam->plugin = plugin_choose(source, exam->slot.plugin);
         return;
+    }
     (void)findings_add_error(exam->findings, "postgres-unreachable", SEVERITY_ERROR, &error);
     connection_close(exam->connection);
     exam->connection = NULL;

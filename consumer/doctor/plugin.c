@@ -121,6 +121,8 @@ static bool check_allowed(Examination *exam, Error *error)
 
 bool check_plugin(Examination *exam, Error *error)
 {
+    if (exam->plugin != &walferry_plugin)
+        return true;
     return (exam->superuser ? check_loads(exam, error) : check_control_file(exam, error)) &&
            check_allowed(exam, error);
 }
@@ -166,6 +168,8 @@ bool check_notifications(Examination *exam, Error *error)
     bool wanted;
     bool ok = true;
 
+    if (exam->plugin != &walferry_plugin)
+        return true; /* plain SQL sends them, with nothing installed */
     /* Notifications are sent on the primary, whose settings a standby does not show. */
     if (pattern_list_is_empty(published) || exam->server.standby)
         return true;

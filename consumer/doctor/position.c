@@ -49,7 +49,7 @@ bool check_position(Examination *exam, Error *error)
     Session session;
     bool ok;
 
-    if (!exam->state_readable || !exam->replicates)
+    if (!exam->state_readable || !exam->replicates || exam->publication_refused)
         return true;
     session_open(&session, exam->config);
     session.connection = connection_open_beside(

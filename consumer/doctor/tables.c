@@ -18,8 +18,29 @@ enum {
     KEYED,
     HAS_PRIMARY_KEY,
     FULL_IDENTITY,
-    TOASTS
+    TOASTS,
+    ID
 };
+
+static int compare_id(const void *id, const void *table)
+{
+    uint32_t wanted = *(const uint32_t *)id;
+    uint32_t found = ((const CatalogTable *)table)->id;
+
+    return (wanted > found) - (wanted < found);
+}
+
+/* Reports a table that the patterns pick and that the plugin will not send. */
+static bool is_sent(Examination *exam, const Catalog *catalog, const PGresult *result, int row)
+{
+    uint32_t id = (uint32_t)result_number(result, row, ID);
+    const CatalogTable *table =
+        bsearch(&id, catalog->tables, catalog->count, sizeof(CatalogTable), compare_id);
+
+    if (table != NULL && table->left_out.words != NULL)
+        report_left_out(exam, &table->left_out, PQgetvalue(result, row, NAME));
+    return table == NULL || table->selected || table->unlogged;
+}
 
 static void add_table(Examination *exam, const PGresult *result, int row)
 {
@@ -52,7 +73,7 @@ static int compare_tables(const void *a, const void *b)
     return order != 0 ? order : strcmp(first->name, second->name);
 }
 
-static bool read_tables(Examination *exam, Error *error)
+static bool read_tables(Examination *exam, const Catalog *catalog, Error *error)
 {
     PGresult *result = connection_query(
         exam->connection, error,
@@ -61,14 +82,16 @@ static bool read_tables(Examination *exam, Error *error)
         " has_table_privilege(c.oid, 'SELECT'), row_security_active(c.oid),"
         " EXISTS (SELECT FROM pg_index AS i WHERE " SQL_IS_KEY_INDEX "),"
         " EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate),"
-        " c.relreplident = 'f', c.reltoastrelid <> 0" SQL_FROM_TABLES
+        " c.relreplident = 'f', c.reltoastrelid <> 0, c.oid" SQL_FROM_TABLES
         " WHERE c.relkind = 'r' AND c.relpersistence <> 't' AND c.oid >= 16384");
 
     if (result == NULL)
         return false;
     exam->tables = xcalloc((size_t)PQntuples(result), sizeof(ExaminedTable));
-    for (int row = 0; row < PQntuples(result); row++)
-        add_table(exam, result, row);
+    for (int row = 0; row < PQntuples(result); row++) {
+        if (is_sent(exam, catalog, result, row))
+            add_table(exam, result, row);
+    }
     PQclear(result);
     qsort(exam->tables, exam->table_count, sizeof(ExaminedTable), compare_tables);
     return true;
@@ -147,7 +170,14 @@ static void report_unlogged(Examination *exam, const ExaminedTable *table)
 
 bool check_tables(Examination *exam, Error *error)
 {
-    if (!read_tables(exam, error))
+    Catalog catalog;
+    bool ok;
+
+    if (!plugin_read_catalog(exam->connection, &catalog, error))
+        return false;
+    ok = read_tables(exam, &catalog, error);
+    catalog_free(&catalog);
+    if (!ok)
         return false;
     for (size_t i = 0; i < exam->table_count; i++) {
         const ExaminedTable *table = &exam->tables[i];

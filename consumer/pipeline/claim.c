@@ -192,8 +192,7 @@ bool claim_pipeline(Session *session, Claimant *claimant, Error *error)
         !session->sink->ops->take_over(session->sink, error) ||
         !check_all(session, claimant, &was_used, error))
         return false;
-    return (!session->slot.exists ||
-            plugin_prepare(session_plugin(session), session->connection, error)) &&
+    return (!session->slot.exists || session_prepare_plugin(session, error)) &&
            (session->state.status == STATE_PRESENT ||
             begin_pipeline(session, claimant, was_used, error)) &&
            store_claim(session, claimant, error);

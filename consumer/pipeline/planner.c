@@ -79,11 +79,7 @@ static bool scan(Planner *planner, const Requests *requests, Error *error)
     if (!plugin_read_catalog(planner->connection, &catalog, error))
         return false;
     /* Nothing is written to the source while streaming. */
-    if (catalog.needs_preparing && began >= session->may_prepare_at) {
-        catalog_free(&catalog);
-        return fail(error, ERROR_TRANSIENT,
-                    "the publication is out of step with the selected tables");
-    }
+    session->must_prepare = catalog.needs_preparing && began >= session->may_prepare_at;
     planner->scans_owed += catalog.needs_preparing;
     catalog_warn_left_out(&catalog);
     changed = plan_follow_catalog(&session->state, session->config, &catalog, false);

@@ -173,7 +173,7 @@ static bool stop_if_asked(Pump *pump, Error *error)
 }
 
 /* Between transactions, so that none is published under two selections. */
-static bool end_if_reloaded(Pump *pump, Error *error)
+static bool end_if_outdated(Pump *pump, Error *error)
 {
     if (pump->publisher.in_transaction || session_check_current(pump->session, error))
         return true;
@@ -202,8 +202,8 @@ static bool turn(Pump *pump, Error *error)
         return end_with_reader(pump, error);
     return (taken == TAKEN_NOTHING || handle_packet(pump, &packet, error)) &&
            commit_if_due(pump, error) && stop_if_asked(pump, error) &&
-           end_if_reloaded(pump, error) && make_round_if_due(pump, error) &&
-           copy_if_due(pump, error) && tracker_follow(&pump->tracker, error);
+           make_round_if_due(pump, error) && copy_if_due(pump, error) &&
+           end_if_outdated(pump, error) && tracker_follow(&pump->tracker, error);
 }
 
 static bool open_copier(Pump *pump, Error *error)

@@ -8,6 +8,8 @@
 
 /* When preparing the plugin has left something undone. */
 #define PREPARE_AGAIN_AFTER SECONDS(60)
+/* However fast tables are made, each session streams for this long. */
+#define SHORTEST_SESSION SECONDS(1)
 
 void session_open(Session *session, const Config *config)
 {
@@ -26,8 +28,13 @@ void session_close(Session *session)
 
 bool session_check_current(Session *session, Error *error)
 {
-    return session->reloader == NULL || !reloader_poll(session->reloader) ||
-           fail(error, ERROR_TRANSIENT, "the settings have changed");
+    if (session->reloader != NULL && reloader_poll(session->reloader))
+        return fail(error, ERROR_TRANSIENT, "the settings have changed");
+    if (!session->must_prepare)
+        return true;
+    error_set(error, ERROR_TRANSIENT, "reconnecting, since the publication needs attention");
+    error->routine = true;
+    return false;
 }
 
 bool session_connect(Session *session, Error *error)
@@ -58,12 +65,18 @@ const Plugin *session_plugin(const Session *session)
     return plugin_choose(&session->config->source, session->slot.plugin);
 }
 
+bool session_prepare_plugin(Session *session, Error *error)
+{
+    return plugin_prepare(session_plugin(session), session->connection,
+                          session->config->snapshot.mode == SNAPSHOT_INITIAL, error);
+}
+
 bool session_create_slot(Session *session, Error *error)
 {
     const char *name = session->config->source.slot;
     const Plugin *plugin = session_plugin(session);
 
-    return plugin_prepare(plugin, session->connection, error) &&
+    return session_prepare_plugin(session, error) &&
            create_slot_visibly(session->connection, name, plugin->name, false, error) &&
            session_inspect(session, error) &&
            (session->slot.confirmed != 0 ||
@@ -144,7 +157,8 @@ bool session_begin_at(Session *session, Lsn lsn, Catalog *catalog, Error *error)
         !plugin_read_catalog(session->connection, catalog, error))
         return false;
     catalog_warn_left_out(catalog);
-    session->may_prepare_at = catalog->needs_preparing ? clock_now() + PREPARE_AGAIN_AFTER : 0;
+    session->may_prepare_at =
+        clock_now() + (catalog->needs_preparing ? PREPARE_AGAIN_AFTER : SHORTEST_SESSION);
     (void)plan_follow_catalog(&session->state, session->config, catalog,
                               landmark->selection != earlier_selection);
     return true;

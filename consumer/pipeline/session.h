@@ -21,13 +21,14 @@ typedef struct Session {
     Server server;
     Slot slot;
     Millis may_prepare_at; /* the plugin again, by way of a new session */
+    bool must_prepare;     /* so this session is to end */
 } Session;
 
 /* Touches no server yet. Always pair it with session_close(). */
 void session_open(Session *session, const Config *config);
 void session_close(Session *session);
 
-/* Fails, as transient, once the settings have been reloaded and ask for a new session. */
+/* Fails, as transient, once reloaded settings or `must_prepare` ask for a new session. */
 bool session_check_current(Session *session, Error *error) MUST_CHECK;
 
 /* Connects in the way that source.transport asks for. */
@@ -41,6 +42,8 @@ bool session_inspect(Session *session, Error *error) MUST_CHECK;
 
 /* The slot's as it was last read, or else the one that a new slot gets. */
 const Plugin *session_plugin(const Session *session);
+
+bool session_prepare_plugin(Session *session, Error *error) MUST_CHECK;
 
 /* Waits for the transactions that are open, and then reads `server` and `slot` again. */
 bool session_create_slot(Session *session, Error *error) MUST_CHECK;

@@ -151,7 +151,8 @@ void catalog_free(Catalog *catalog)
     for (size_t i = 0; i < catalog->count; i++) {
         free(catalog->tables[i].schema);
         free(catalog->tables[i].name);
-        free(catalog->tables[i].left_out);
+        free(catalog->tables[i].left_out.words);
+        free(catalog->tables[i].left_out.remedy);
     }
     free(catalog->tables);
     free(catalog->by_name);
@@ -164,7 +165,7 @@ void catalog_warn_left_out(const Catalog *catalog)
     IdMap now = {0};
 
     for (size_t i = 0; i < catalog->count; i++) {
-        const char *why = catalog->tables[i].left_out;
+        const char *why = catalog->tables[i].left_out.words;
         uint32_t hash = why != NULL ? bytes_crc32(bytes_of(why)) : 0;
 
         if (why == NULL || id_map_find(&now, hash) != NULL)

@@ -15,6 +15,13 @@
     "i.indrelid = c.oid AND i.indisvalid AND i.indimmediate AND CASE c.relreplident"               \
     " WHEN 'i' THEN i.indisreplident WHEN 'n' THEN false ELSE i.indisprimary END"
 
+/* Why a plugin will not send a table though the patterns pick it. All zeroes if it will. */
+typedef struct LeftOut {
+    enum { LEFT_OUT_NO_IDENTITY = 1, LEFT_OUT_GENERATED, LEFT_OUT_UNLISTED } cause;
+    char *words;  /* with the fix */
+    char *remedy; /* one statement, or NULL */
+} LeftOut;
+
 /* A table that holds rows: an ordinary one, or a leaf, which is named here after its root. */
 typedef struct CatalogTable {
     uint32_t id;
@@ -22,8 +29,8 @@ typedef struct CatalogTable {
     char *name;
     uint32_t root_id;
     bool unlogged;
-    bool selected;  /* never if it is unlogged */
-    char *left_out; /* why a plugin will not send it though the patterns pick it, or NULL */
+    bool selected; /* never if it is unlogged */
+    LeftOut left_out;
     int64_t estimated_rows;
 } CatalogTable;
 

@@ -76,7 +76,8 @@ static bool read_selection(Connection *connection, const TableQuestion *question
     const SentRelation *sent = question->sent;
     PGresult *result = connection_query(
         connection, error,
-        "SELECT n.nspname, r.relname, c.oid <> r.oid" SQL_FROM_TABLES " WHERE c.oid = %u",
+        "SELECT n.nspname, r.relname, c.oid <> r.oid, c.relkind = 'p'" SQL_FROM_TABLES
+        " WHERE c.oid = %u",
         sent->id);
 
     if (result == NULL)
@@ -94,6 +95,11 @@ static bool read_selection(Connection *connection, const TableQuestion *question
     } else {
         *selected = table_is_selected(connection->config, sent->schema, sent->name);
     }
+    if (*exists && *selected && result_bool(result, 0, 3))
+        log_warning("changes of \"%s\".\"%s\" were made under publish_via_partition_root, so they "
+                    "name no partition, and truncates of partitions are missing; run `walferry "
+                    "snapshot --truncate` on it",
+                    sent->schema, sent->name);
     PQclear(result);
     return true;
 }

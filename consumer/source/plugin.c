@@ -58,9 +58,9 @@ bool plugin_check(const Plugin *plugin, Connection *connection, PluginUse use, E
     return plugin->check == NULL || plugin->check(connection, use, error);
 }
 
-bool plugin_prepare(const Plugin *plugin, Connection *connection, Error *error)
+bool plugin_prepare(const Plugin *plugin, Connection *connection, bool copies, Error *error)
 {
-    return plugin->prepare == NULL || plugin->prepare(connection, error);
+    return plugin->prepare == NULL || plugin->prepare(connection, copies, error);
 }
 
 bool plugin_release(const Plugin *plugin, Connection *connection, Error *error)

@@ -44,7 +44,7 @@ typedef struct Plugin {
      * for one that takes them from its options. Call the functions below, which know that.
      */
     bool (*check)(Connection *connection, PluginUse use, Error *error);
-    bool (*prepare)(Connection *connection, Error *error);
+    bool (*prepare)(Connection *connection, bool copies, Error *error);
     bool (*release)(Connection *connection, Error *error);
     bool (*narrow)(Connection *connection, Catalog *catalog, Error *error);
     bool (*limit_table)(Connection *connection, uint32_t id, TableLimits *limits, Error *error);
@@ -69,8 +69,12 @@ uint64_t numbering_hash(const Plugin *plugin, const SourceConfig *config);
 bool plugin_check(const Plugin *plugin, Connection *connection, PluginUse use,
                   Error *error) MUST_CHECK;
 
-/* With the slot's lock held, before the slot is made and before each reading of it. */
-bool plugin_prepare(const Plugin *plugin, Connection *connection, Error *error) MUST_CHECK;
+/*
+ * With the slot's lock held, before the slot is made and before each reading of it. `copies` says
+ * whether a table that joins late is going to be copied.
+ */
+bool plugin_prepare(const Plugin *plugin, Connection *connection, bool copies,
+                    Error *error) MUST_CHECK;
 
 /* Removes what plugin_prepare() has made. */
 bool plugin_release(const Plugin *plugin, Connection *connection, Error *error) MUST_CHECK;

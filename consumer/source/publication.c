@@ -50,10 +50,19 @@ enum {
     NAME,
     PUBLISHED,
     HAS_IDENTITY,
-    KEY_GENERATED,
+    IDENTITY_GENERATED,
     MAY_LIST,
     MAY_LIST_ROOT
 };
+
+/* Before 18, pgoutput would send no key. From 18 on, the server would refuse UPDATE and DELETE. */
+#define KEY_IS_GENERATED                                                                           \
+    "EXISTS (SELECT FROM pg_index AS i JOIN pg_attribute AS a ON a.attrelid = c.oid"               \
+    " AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1]) AND a.attgenerated <> ''"       \
+    " WHERE " SQL_IS_KEY_INDEX ")"
+#define IDENTITY_IS_VIRTUAL                                                                        \
+    "c.relreplident = 'f' AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid"             \
+    " AND attgenerated = 'v' AND NOT attisdropped)"
 
 /* A root with a primary key gives one to each future partition, so it can be listed for them. */
 static PGresult *survey(Connection *connection, const Publication *publication, Error *error)
@@ -68,9 +77,7 @@ static PGresult *survey(Connection *connection, const Publication *publication, 
         "  (SELECT FROM pg_partition_ancestors(c.oid) WHERE relid::oid IN (TABLE included) IS "
         "TRUE),"
         " c.relreplident = 'f' OR EXISTS (SELECT FROM pg_index AS i WHERE " SQL_IS_KEY_INDEX "),"
-        " %s AND EXISTS (SELECT FROM pg_index AS i JOIN pg_attribute AS a ON a.attrelid = c.oid"
-        "  AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1]) AND a.attgenerated <> ''"
-        "  WHERE " SQL_IS_KEY_INDEX "),"
+        " %s,"
         " pg_has_role(c.relowner, 'USAGE') OR c.oid IN (TABLE listed),"
         " c.relispartition AND (pg_has_role(r.relowner, 'USAGE') OR r.oid IN (TABLE listed)) AND "
         "EXISTS"
@@ -83,7 +90,7 @@ static PGresult *survey(Connection *connection, const Publication *publication, 
               " WHERE pnpubid = id AND pnnspid = relnamespace"
             : "",
         publication->all_tables ? "true" : "false",
-        PQserverVersion(connection->pg) < 180000 ? "true" : "false");
+        PQserverVersion(connection->pg) < 180000 ? KEY_IS_GENERATED : IDENTITY_IS_VIRTUAL);
 }
 
 static bool is_wanted(const SourceConfig *config, const PGresult *tables, int row)
@@ -111,10 +118,10 @@ static void add_id(IdMap *ids, uint32_t id)
 /* Publishing any other would make the application's UPDATE and DELETE fail, or send no key. */
 static bool is_safe(const PGresult *tables, int row)
 {
-    return result_bool(tables, row, HAS_IDENTITY) && !result_bool(tables, row, KEY_GENERATED);
+    return result_bool(tables, row, HAS_IDENTITY) && !result_bool(tables, row, IDENTITY_GENERATED);
 }
 
-static void choose_members(const SourceConfig *config, const PGresult *tables, IdMap *members)
+static void choose_members(const SourceConfig *config, const PGresult *tables, Upkeep *upkeep)
 {
     IdMap unsafe_roots = {0};
 
@@ -124,13 +131,16 @@ static void choose_members(const SourceConfig *config, const PGresult *tables, I
     }
     for (int row = 0; row < PQntuples(tables); row++) {
         uint32_t root = id_at(tables, row, ROOT_ID);
+        bool by_root =
+            result_bool(tables, row, MAY_LIST_ROOT) && id_map_find(&unsafe_roots, root) == NULL;
+        uint32_t member = by_root ? root : id_at(tables, row, ID);
 
-        if (!is_safe(tables, row) || !is_wanted(config, tables, row))
+        if (!is_safe(tables, row) || !is_wanted(config, tables, row) ||
+            !(by_root || result_bool(tables, row, MAY_LIST)))
             continue;
-        if (result_bool(tables, row, MAY_LIST_ROOT) && id_map_find(&unsafe_roots, root) == NULL)
-            add_id(members, root);
-        else if (result_bool(tables, row, MAY_LIST))
-            add_id(members, id_at(tables, row, ID));
+        add_id(&upkeep->to_add, member);
+        if (!result_bool(tables, row, PUBLISHED))
+            add_id(&upkeep->late, member);
     }
     id_map_clear(&unsafe_roots, free);
 }
@@ -144,7 +154,7 @@ static bool plan_from(Connection *connection, const Publication *publication,
 
     if (listed == NULL)
         return false;
-    choose_members(connection->config, tables, &upkeep->to_add);
+    choose_members(connection->config, tables, upkeep);
     for (int row = 0; row < PQntuples(listed); row++) {
         void *stays = id_map_remove(&upkeep->to_add, id_at(listed, row, 0));
 
@@ -170,6 +180,7 @@ void upkeep_free(Upkeep *upkeep)
 {
     id_map_clear(&upkeep->to_add, free);
     id_map_clear(&upkeep->to_drop, free);
+    id_map_clear(&upkeep->late, free);
 }
 
 char *publication_quoted_name(const Connection *connection)
@@ -225,35 +236,56 @@ bool publication_check(Connection *connection, PluginUse use, Error *error)
     return ok;
 }
 
-/* For a selected table that is not published. NULL if that needs no telling. */
-static char *explain_absence(const Connection *connection, const Publication *publication,
-                             const PGresult *tables, int row)
+static LeftOut explain_no_identity(const PGresult *tables, int row)
 {
     const char *table = PQgetvalue(tables, row, NAME);
+    char *remedy = xprintf("ALTER TABLE %s REPLICA IDENTITY FULL", table);
+
+    return (LeftOut){LEFT_OUT_NO_IDENTITY,
+                     xprintf("table %s has no replica identity, so publishing it would make its "
+                             "UPDATE and DELETE fail; give it a primary key, or run: %s",
+                             table, remedy),
+                     remedy};
+}
+
+static LeftOut explain_generated(const PGresult *tables, int row)
+{
+    return (LeftOut){LEFT_OUT_GENERATED,
+                     xprintf("the replica identity of table %s has a generated column that this "
+                             "server's pgoutput cannot send; give it a replica identity index "
+                             "with no such column",
+                             PQgetvalue(tables, row, NAME)),
+                     NULL};
+}
+
+static LeftOut explain_unlisted(const Connection *connection, const Publication *publication,
+                                const char *table)
+{
+    char *name = publication_quoted_name(connection);
+    char *remedy = xprintf("ALTER PUBLICATION %s ADD TABLE ONLY %s", name, table);
+    char *words = xprintf("table %s is not in publication %s; as a role that owns both, run%s: %s",
+                          table, name, publication->standby ? " on the primary" : "", remedy);
+
+    free(name);
+    return (LeftOut){LEFT_OUT_UNLISTED, words, remedy};
+}
+
+/* For a selected table that is not published. All zeroes if that needs no telling. */
+static LeftOut explain_absence(const Connection *connection, const Publication *publication,
+                               const PGresult *tables, int row)
+{
     bool ours = publication->own || publication->oid == 0;
-    char *name;
-    char *words;
 
     if (!ours && pattern_list_is_empty(connection->config->tables))
-        return NULL; /* the publication is the selection */
+        return (LeftOut){0}; /* the publication is the selection */
     if (!result_bool(tables, row, HAS_IDENTITY))
-        return xprintf("table %s has no replica identity, so publishing it would make its UPDATE "
-                       "and DELETE fail; give it a primary key, or run: ALTER TABLE %s REPLICA "
-                       "IDENTITY FULL",
-                       table, table);
-    if (result_bool(tables, row, KEY_GENERATED))
-        return xprintf("the key of table %s has a generated column, which pgoutput sends only from "
-                       "PostgreSQL 18 on; give it another replica identity index",
-                       table);
+        return explain_no_identity(tables, row);
+    if (result_bool(tables, row, IDENTITY_GENERATED))
+        return explain_generated(tables, row);
     if (ours && !publication->standby &&
         (result_bool(tables, row, MAY_LIST) || result_bool(tables, row, MAY_LIST_ROOT)))
-        return NULL; /* it is about to be added */
-    name = publication_quoted_name(connection);
-    words = xprintf("table %s is not in publication %s; as a role that owns both, run%s: ALTER "
-                    "PUBLICATION %s ADD TABLE ONLY %s",
-                    table, name, publication->standby ? " on the primary" : "", name, table);
-    free(name);
-    return words;
+        return (LeftOut){0}; /* it is about to be added */
+    return explain_unlisted(connection, publication, PQgetvalue(tables, row, NAME));
 }
 
 static void unselect_absent(Connection *connection, const Publication *publication,
@@ -270,7 +302,7 @@ static void unselect_absent(Connection *connection, const Publication *publicati
             table->selected = false;
         } else if (table->selected && !result_bool(tables, row, PUBLISHED)) {
             table->left_out = explain_absence(connection, publication, tables, row);
-            table->selected = publication->oid == 0 && table->left_out == NULL;
+            table->selected = publication->oid == 0 && table->left_out.words == NULL;
         }
     }
 }

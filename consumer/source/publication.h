@@ -28,6 +28,7 @@ char *publication_quoted_name(const Connection *connection);
 typedef struct Upkeep {
     IdMap to_add; /* of bare ids */
     IdMap to_drop;
+    IdMap late; /* of those to add, the ones with changes that were not published so far */
 } Upkeep;
 
 /* Call upkeep_free() whether or not this succeeds. */

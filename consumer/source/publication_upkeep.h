@@ -5,7 +5,7 @@
 #include "source/connection.h"
 
 /* These are the members of Plugin of the same names. */
-bool publication_prepare(Connection *connection, Error *error);
+bool publication_prepare(Connection *connection, bool copies, Error *error);
 bool publication_release(Connection *connection, Error *error);
 
 #endif

@@ -13,6 +13,7 @@ TABLES = ["item", "log", "bulk"]
 _SCHEMA = """
     CREATE TABLE item (id bigint PRIMARY KEY, version bigint);
     CREATE TABLE log (item bigint, version bigint);
+    ALTER TABLE log REPLICA IDENTITY FULL;  -- or no publication could hold it
     CREATE TABLE bulk (id bigint PRIMARY KEY, batch int, note text);
     CREATE SEQUENCE versions START 1000"""
 
