@@ -2,7 +2,7 @@
 
 Each script has a schema of its own. The selected tests of a module that ask for the same encoding
 and settings share a database and a daemon. That starts only after all scripts have run, so every
-change is decoded after whatever DDL and VACUUM followed it.
+change is decoded after whatever DDL and VACUUM followed it. Each plugin has such a run.
 """
 
 import secrets
@@ -16,6 +16,7 @@ import pytest
 from harness import Pipeline, Postgres, Record, check_order, fold, to_python
 from harness.paths import scratch_folder
 from harness.values import Bounded, Row
+from publishing import publish_everything
 
 Change = dict[str, Any]
 
@@ -37,13 +38,25 @@ class Script:
     captured: str
     setting: Setting
     since: int
+    publishable: bool
+
+    def obstacle(self, major: int, plugin: str) -> str | None:
+        if major < self.since:
+            return f"needs PostgreSQL {self.since}"
+        if plugin == "pgoutput" and not self.publishable:
+            return "the server refuses this script once its tables are published"
+        return None
 
 
-def script(before_slot: str, captured: str, since: int = 14, **setting: Any) -> Callable[..., Any]:
+def script(
+    before_slot: str, captured: str, since: int = 14, publishable: bool = True, **setting: Any
+) -> Callable[..., Any]:
     """Decorates a test that takes `got`. `since` is the first PostgreSQL that can run it."""
 
     def attach(test: Any) -> Any:
-        test.script = Script(test.__name__[:63], before_slot, captured, Setting(**setting), since)
+        test.script = Script(
+            test.__name__[:63], before_slot, captured, Setting(**setting), since, publishable
+        )
         return test
 
     return attach
@@ -106,6 +119,11 @@ class Outcome:
     schema: str
     everything: list[Record]
 
+    @property
+    def pgoutput(self) -> bool:
+        """For the differences that docs/pgoutput.md lists, and no others."""
+        return self.pipeline.settings["source.plugin"] == "pgoutput"
+
     def tables(self) -> set[str]:
         """The tables whose topics hold anything."""
         start = f"{self.pipeline.prefix}.{self.schema}."
@@ -149,11 +167,16 @@ class Outcome:
         assert folded == stored, f"Kafka has {folded} where PostgreSQL has {stored}"
 
 
-def _publish(pipeline: Pipeline, setting: Setting, scripts: list[Script]) -> list[Record]:
+def _publish(
+    pipeline: Pipeline, setting: Setting, plugin: str, scripts: list[Script]
+) -> list[Record]:
     db = pipeline.db
     enter = "CREATE SCHEMA IF NOT EXISTS {0}; SET search_path = {0}, public;\n".format
     db.psql("\n".join(enter(each.schema) + each.before_slot for each in scripts))
-    db.create_slot(pipeline.slot)
+    pipeline.settings["source.plugin"] = plugin
+    if plugin == "pgoutput":
+        publish_everything(pipeline)
+    db.create_slot(pipeline.slot, plugin)
     db.psql("\n".join(enter(each.schema) + each.captured for each in scripts))
     for assignment in setting.database:
         db.sql(f"ALTER DATABASE {db.name} SET {assignment}")
@@ -172,24 +195,27 @@ def _publish(pipeline: Pipeline, setting: Setting, scripts: list[Script]) -> lis
 @pytest.fixture(scope="module")
 def outcomes(
     request: pytest.FixtureRequest, postgres: Postgres, brokers: str
-) -> Iterator[Callable[[Script], Outcome]]:
+) -> Iterator[Callable[[Script, str], Outcome]]:
     tests = [item.function for item in request.session.items if item.module is request.module]
     scripts = dict.fromkeys(test.script for test in tests if hasattr(test, "script"))
-    published: dict[Setting, tuple[Pipeline, list[Record]] | None] = {}
+    published: dict[tuple[Setting, str], tuple[Pipeline, list[Record]] | None] = {}
 
-    def run(setting: Setting) -> tuple[Pipeline, list[Record]]:
+    def run(setting: Setting, plugin: str) -> tuple[Pipeline, list[Record]]:
         db = postgres.create_database(encoding=setting.encoding)
         stack.callback(postgres.drop_database, db)
         pipeline = stack.enter_context(Pipeline(db, brokers, folder, f"s{secrets.token_hex(6)}"))
         stack.callback(lambda: pipeline.kafka.delete(*pipeline.topics()))
-        fitting = [s for s in scripts if s.setting == setting and s.since <= postgres.major]
-        return pipeline, _publish(pipeline, setting, fitting)
+        fitting = [
+            s for s in scripts if s.setting == setting and not s.obstacle(postgres.major, plugin)
+        ]
+        return pipeline, _publish(pipeline, setting, plugin, fitting)
 
-    def outcome(wanted: Script) -> Outcome:
-        if wanted.setting not in published:
-            published[wanted.setting] = None  # a run that fails is not tried for every test
-            published[wanted.setting] = run(wanted.setting)
-        result = published[wanted.setting]
+    def outcome(wanted: Script, plugin: str) -> Outcome:
+        key = (wanted.setting, plugin)
+        if key not in published:
+            published[key] = None  # a run that fails is not tried for every test
+            published[key] = run(*key)
+        result = published[key]
         assert result, "the shared run failed in an earlier test; select this one to run it alone"
         return Outcome(result[0], wanted.schema, result[1])
 
@@ -197,11 +223,11 @@ def outcomes(
         yield outcome
 
 
-@pytest.fixture
+@pytest.fixture(params=["walferry", "pgoutput"])
 def got(
-    request: pytest.FixtureRequest, postgres: Postgres, outcomes: Callable[[Script], Outcome]
+    request: pytest.FixtureRequest, postgres: Postgres, outcomes: Callable[[Script, str], Outcome]
 ) -> Outcome:
     wanted = request.function.script
-    if postgres.major < wanted.since:
-        pytest.skip(f"needs PostgreSQL {wanted.since}")
-    return outcomes(wanted)
+    if obstacle := wanted.obstacle(postgres.major, request.param):
+        pytest.skip(obstacle)
+    return outcomes(wanted, request.param)

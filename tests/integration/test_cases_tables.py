@@ -26,6 +26,7 @@ def test_copy_shared_lsn(got: Outcome) -> None:
     """INSERT INTO t VALUES (1, 'ann'), (2, 'bo');
        UPDATE t SET id = 3 - id;
        DELETE FROM t WHERE id = 1;""",
+    publishable=False,
 )
 def test_deferrable_pk(got: Outcome) -> None:
     """The WAL holds no old key, so each change is delivered and marked as keyless."""
@@ -73,6 +74,13 @@ def test_dropped_columns(got: Outcome) -> None:
 )
 def test_generated_stored(got: Outcome) -> None:
     old, new = {"tag": "w3"}, {"tag": "w5"}
+    if got.pgoutput and got.pipeline.db.server.major < 18:
+        assert got.changes("t") == [
+            change("insert", after={"w": 3, "h": 4}),
+            change("update", after={"w": 5, "h": 4}),
+            change("delete"),
+        ]
+        return
     assert got.changes("t") == [
         change("insert", old, after={"w": 3, "area": 12, "h": 4} | old),
         change("delete", old, before=old, new_key=new),
@@ -214,6 +222,7 @@ def test_matview_refresh(got: Outcome) -> None:
        ALTER TABLE silent REPLICA IDENTITY NOTHING;""",
     """INSERT INTO heap VALUES (1, 'x'); UPDATE heap SET word = 'y'; DELETE FROM heap;
        INSERT INTO silent VALUES (1, 'x'); UPDATE silent SET word = 'y'; DELETE FROM silent;""",
+    publishable=False,
 )
 def test_no_identity(got: Outcome) -> None:
     for table in ("heap", "silent"):
@@ -294,10 +303,10 @@ def test_table_rewrite(got: Outcome) -> None:
     """Of the three rewrites, only the last changes values."""
     assert got.tables() == {"t"}
     assert got.inserted("t") == [(1, 3), (2, 4000)]
-    [rewrite] = [record for record in got.notices() if record.op == "rewrite"]
+    rewrites = [record for record in got.notices() if record.op == "rewrite"]
     first, second = got.records("t")
-    assert rewrite.event.table == "t"
-    assert first.identity < rewrite.identity < second.identity
+    assert [rewrite.event.table for rewrite in rewrites] == ([] if got.pgoutput else ["t"])
+    assert all(first.identity < rewrite.identity < second.identity for rewrite in rewrites)
     assert [shape[1] for shape in got.shapes("t")] == ["distance integer", "distance bigint"]
 
 

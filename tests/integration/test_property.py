@@ -1,14 +1,16 @@
 """Random tables, types, DML and DDL: all that is delivered is what the server says it did."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pytest
 
 import oracle
 from harness import Database, Mark, Pipeline, Record, check_order, fold, to_row
 from harness.values import Row
+from publishing import publish_everything
 from random_script import random_script
 
 ROW_OPS = ("insert", "update", "delete")
@@ -125,3 +127,59 @@ def test_random_script_arrives_exactly(pipeline: Pipeline, seed: int) -> None:
     check_changes(db, json_changes(pipeline.command("tail", "--from-beginning", "--exit").stdout))
     for table in script.tables:
         check_folded(db, table, [r for r in records if r.topic == pipeline.topic(table)])
+
+
+def comparable(record: Record, has_generated: bool) -> tuple[Any, ...]:
+    """A row's record without the differences that docs/pgoutput.md lists."""
+    event = type(record.event).FromString(record.value)
+    event.commit_lsn = event.ordinal = 0
+    for columns in (event.before, event.after):
+        if not has_generated:
+            for column in [column for column in columns if column.name == "twice"]:
+                columns.remove(column)
+        if event.leaf_table:  # the root's name and order are those at the time of reading
+            event.table = ""
+            columns.sort(key=lambda column: column.name)
+    return record.key, record.partition, event.SerializeToString()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_both_plugins_give_the_same_records(
+    db: Database, new_pipeline: Callable[[Database], Pipeline], seed: int
+) -> None:
+    script = random_script(seed)
+    db.sql(";".join(script.setup))
+    ours, theirs = pipelines = new_pipeline(db), new_pipeline(db)
+    publish_everything(theirs)
+    db.create_slot(ours.slot)
+    db.create_slot(theirs.slot, "pgoutput")
+    theirs.settings["source.transport"] = "sql" if seed % 3 == 2 else "stream"
+    for pipeline in pipelines:
+        pipeline.settings["sink.partitions"] = 2
+    if seed % 2:
+        theirs.spawn("run").wait_for_log("streaming from")
+    with db.connect() as connection:
+        for transaction in script.transactions:
+            connection.execute(transaction)
+
+    def delivered(pipeline: Pipeline) -> list[Record]:
+        if not pipeline.daemons:
+            pipeline.spawn("run")
+        pipeline.wait()
+        topics = [topic for topic in pipeline.topics() if topic.startswith(f"{pipeline.prefix}.")]
+        records = pipeline.kafka.join_large(pipeline.kafka.read(*topics))
+        check_order(records)
+        return sorted(
+            (r for r in records if not r.is_tombstone), key=lambda r: (r.identity, r.partition)
+        )
+
+    def of_root(record: Record) -> bool:
+        return record.op not in ROW_OPS and record.event.table.startswith("partitioned")
+
+    all_expected, all_found = map(delivered, pipelines)
+    expected, found = ([r for r in each if not of_root(r)] for each in (all_expected, all_found))
+    assert {record.op for record in expected} >= set(ROW_OPS)
+    for one, other in zip(expected, found, strict=True):
+        assert other.event.commit_lsn < one.event.commit_lsn
+        assert comparable(other, db.server.major >= 18) == comparable(one, db.server.major >= 18)
+    assert len(all_found) - len(found) == 2 * (len(all_expected) - len(expected))  # two leaves

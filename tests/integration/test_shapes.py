@@ -180,14 +180,10 @@ FILL = "INSERT INTO t SELECT n, 1 + n % 2, 'w' FROM generate_series({}, {}) n;".
 )
 def test_leaf_truncates(got: Outcome) -> None:
     truncates = [record for record in got.records("t") if record.op != "insert"]
+    each_leaf = [("truncate_partition", "east"), ("truncate_partition", "west")]
+    of_root = each_leaf if got.pgoutput else [("truncate", "")]
     assert [(record.partition, record.op, record.event.leaf_table) for record in truncates] == [
-        (partition, op, leaf)
-        for partition in range(3)
-        for op, leaf in [
-            ("truncate", ""),
-            ("truncate_partition", "east"),
-            ("truncate_partition", "west"),
-        ]
+        (partition, op, leaf) for partition in range(3) for op, leaf in [*of_root, *each_leaf]
     ]
     got.assert_mirrors("t")
 
@@ -254,6 +250,11 @@ def test_which_leaves_are_in_the_key(got: Outcome) -> None:
         return [(record.event.leaf_table, record.key_leaf) for record in got.records(table)]
 
     needing = [(name, got.oid(name)) for name in ("lacks_roots", "lacks_operand", "includes")]
+    if got.pgoutput:  # the root is the one at the time of reading
+        before = [("covers", 0), ("lacks_roots", 0), *needing[1:], ("keyless", 0)]
+        assert leaves("t") == [("shallow", 0)]
+        assert leaves("middle") == [*before, ("lacks_roots", 0), needing[1]]
+        return
     assert leaves("t") == [("covers", 0), *needing, ("keyless", 0), ("shallow", 0)]
     assert leaves("middle") == [("lacks_roots", 0), needing[1]]
 

@@ -204,6 +204,10 @@ def test_arrays_at_their_limits(got: Outcome) -> None:
        VACUUM pg_enum, pg_type;""",
 )
 def test_enum_altered_and_dropped(got: Outcome) -> None:
+    if got.pgoutput:  # nothing says any more that the second type was an array
+        rows = [("calm", "{calm}"), ("flat", "{flat}"), ("choppy", "{rough,choppy}")]
+        assert got.inserted("t") == [tuple(map(literal, row)) for row in rows]
+        return
     assert got.inserted("t") == [
         (literal("calm"), [literal("calm")]),
         (literal("flat"), [literal("flat")]),
