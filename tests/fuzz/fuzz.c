@@ -3,6 +3,9 @@
 #include <jansson.h>
 #include <stdio.h>
 
+#include "format/format.h"
+#include "observe/log.h"
+
 #define SEPARATOR "\xff|next|" /* as in seeds.py */
 
 bool next_part(Bytes *input, Bytes *part)
@@ -36,4 +39,81 @@ void check_json(Bytes text)
     }
     assert(memchr(text.data, '\n', text.size) == NULL);
     json_decref(parsed);
+}
+
+static void encode(const Format *format, const Event *event)
+{
+    KeyKind kind = op_is_row(event->op) && !event->keyless ? KEY_OF_ROW : KEY_OF_EVENT;
+    Buffer key = {0};
+    Buffer value = {0};
+
+    /* Notifications and messages are keyed by their channel or prefix, not by a format. */
+    if (event->table != NULL && format->encode_key(event, kind, &key) && format == &json_format)
+        check_json(buffer_bytes(&key));
+    if (format->encode_value(event, &value) && format == &json_format)
+        check_json(buffer_bytes(&value));
+    buffer_free(&key);
+    buffer_free(&value);
+}
+
+static bool on_begin(void *context, const Event *transaction, Error *error)
+{
+    bool *in_transaction = context;
+
+    (void)error;
+    assert(!*in_transaction && transaction->id.commit_lsn != 0);
+    *in_transaction = true;
+    return true;
+}
+
+static bool on_event(void *context, Event *event, Error *error)
+{
+    const bool *in_transaction = context;
+    Event schema = {.op = OP_SCHEMA, .table = event->table, .id = event->id};
+
+    (void)error;
+    assert(*in_transaction);
+    encode(&protobuf_format, event);
+    encode(&json_format, event);
+    if (event->table != NULL) {
+        encode(&protobuf_format, &schema);
+        encode(&json_format, &schema);
+    }
+    return true;
+}
+
+static bool on_commit(void *context, uint64_t changes, Lsn end, Error *error)
+{
+    bool *in_transaction = context;
+
+    (void)changes;
+    (void)end;
+    (void)error;
+    assert(*in_transaction);
+    *in_transaction = false;
+    return true;
+}
+
+EventHandler checking_handler(bool *in_transaction)
+{
+    return (EventHandler){in_transaction, on_begin, on_event, on_commit};
+}
+
+void decode_parts(const Plugin *plugin, Decoder *decoder, const bool *in_transaction, Bytes input)
+{
+    Bytes message = {0};
+    Error error;
+    bool ok = true;
+
+    log_set_level(LEVEL_ERROR);
+    while (next_part(&input, &message)) {
+        bool was_open = *in_transaction;
+        bool ends = plugin->ends_transaction(message);
+
+        (void)plugin->commit_time(message);
+        ok = ok && decoder->decode(decoder, message, &error);
+        /* The reading thread and the decoder must agree on where a transaction ends. */
+        assert(ends || !was_open || *in_transaction);
+    }
+    decoder->close(decoder);
 }

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/buffer.h"
+#include "source/plugin.h"
 
 #ifdef NDEBUG
 #error "the targets state their properties with assert()"
@@ -22,5 +23,11 @@ bool next_part(Bytes *input, Bytes *part);
 
 /* Aborts unless the text is one JSON value on one line. */
 void check_json(Bytes text);
+
+/* Writes each event in both formats, and aborts on one that is outside a transaction. */
+EventHandler checking_handler(bool *in_transaction);
+
+/* Gives each part to a decoder that has that handler, and closes it. */
+void decode_parts(const Plugin *plugin, Decoder *decoder, const bool *in_transaction, Bytes input);
 
 #endif

@@ -70,6 +70,61 @@ def frames() -> Iterator[list[bytes]]:
         yield [first.SerializeToString(), last.SerializeToString()]
 
 
+def pgoutput() -> Iterator[list[bytes]]:
+    def relation(table: int, identity: bytes = b"d", kind: int = 25) -> bytes:
+        columns = [(1, b"id", 23), (0, b"x", 25), (0, b"v", kind)]
+        described = (
+            bytes([key]) + name + struct.pack(">xIi", oid, -1) for key, name, oid in columns
+        )
+        return (
+            struct.pack(">cI", b"R", table)
+            + b"public\0t\0"
+            + identity
+            + b"\0\3"
+            + b"".join(described)
+        )
+
+    def row(mark: bytes, key: bytes, value: bytes) -> bytes:
+        """A value of "n" is NULL, and one of "u" is unchanged."""
+        cells = (
+            c if c in (b"n", b"u") else struct.pack(">cI", b"t", len(c)) + c
+            for c in (key, b"n", value)
+        )
+        return mark + b"\0\3" + b"".join(cells)
+
+    def change(kind: bytes, table: int, *rows: bytes) -> bytes:
+        return struct.pack(">cI", kind, table) + b"".join(rows)
+
+    def message(flags: int, prefix: bytes, content: bytes) -> bytes:
+        return (
+            struct.pack(">cBQ", b"M", flags, 99)
+            + prefix
+            + struct.pack(">xI", len(content))
+            + content
+        )
+
+    begin = struct.pack(">cQQI", b"B", 100, 10**15, 741)
+    commit = struct.pack(">cBQQQ", b"C", 0, 100, 148, 10**15)
+    for table in (0, 1, 2, 4, 8, 16):  # see fuzz_pgoutput.c
+        for identity, old in [(b"d", b"K"), (b"f", b"O")]:
+            yield [
+                begin,
+                relation(table, identity),
+                change(b"U", table, row(old, b"1", b"n"), row(b"N", b"2", b"u")),
+                relation(table, identity),
+                change(b"D", table, row(old, b"2", b"x" * 300)),
+                struct.pack(">cIBI", b"T", 1, 0, table),
+                commit,
+            ]
+    values = {16: b"t", 17: b"\\x00ff", 114: b"{}", 701: b"1e-7", 1700: b"1.50", 600: b"(1,2)"}
+    values |= {1184: b"2026-01-02 03:04:05.6+00", 0x10017: b"{{1},{NULL}}", 0x20019: b"\xe9"}
+    for kind, value in values.items():
+        described = [struct.pack(">cI", b"Y", kind) + b"\0int4\0", relation(0, kind=kind)]
+        yield [begin, *described, change(b"I", 0, row(b"N", b"1", value)), commit]
+    notice = message(1, b"walferry", struct.pack(">BBI", 1, 4, 9120) + b"jobs\x0042")
+    yield [message(0, b"p", b"a"), begin, struct.pack(">cQ", b"O", 1) + b"o\0", notice, commit]
+
+
 def record() -> Iterator[list[bytes]]:
     def event(op: str, **fields: Any) -> bytes:
         identity = {"epoch": 1, "commit_lsn": 0x16B3748, "ordinal": 2, "part": 1, "xid": 741}
@@ -158,7 +213,7 @@ def text() -> Iterator[list[bytes]]:
 
 
 def main(folder: Path) -> None:
-    for target in (frames, notification, record, state, server, text):
+    for target in (frames, notification, pgoutput, record, state, server, text):
         (folder / target.__name__).mkdir(parents=True)
         for number, parts in enumerate(target()):
             (folder / target.__name__ / str(number)).write_bytes(SEPARATOR.join(parts))
