@@ -40,7 +40,7 @@ FUZZ_LIMIT = $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-runs=$(FUZZ_R
 
 .PHONY: provision servers test test-all test-versions test-sanitized fuzz fuzz-seeds
 .PHONY: daemon-librdkafka test-librdkafka
-.PHONY: provision-all chaos soak lint demo bench test-broker
+.PHONY: provision-all chaos soak lint demo bench bench-tools test-broker
 
 provision:
 	@$(PROVISION)
@@ -143,12 +143,24 @@ demo: provision
 
 bench: provision
 	@$(PROVISION) bench
-	@$(MAKE) --no-print-directory -s daemon plugin build/bench/drain
+	@$(MAKE) --no-print-directory -s daemon plugin bench-tools
 	@$(PYTHON) -m bench $(BENCH_ARGS)
+
+BENCH_CC = $(CC) -std=c11 -O2 -Wall -Wextra
+
+# The plugin is built each time, since PG_CONFIG may name another server.
+bench-tools: build/bench/drain build/bench/produce build/bench/subscribe
+	$(CC) -O2 -Wall -shared -fPIC $$($(PG_CONFIG) --cppflags) \
+		-isystem "$$($(PG_CONFIG) --includedir-server)" tests/bench/nothing.c \
+		-o build/bench/nothing-$$($(PG_CONFIG) --version | grep -oE '[0-9]+' | head -n 1).so
 
 build/bench/drain: tests/bench/drain.c
 	@mkdir -p $(@D)
-	$(CC) -std=c11 -O2 -Wall -Wextra -o $@ $< $$(pkg-config --cflags --libs libpq)
+	$(BENCH_CC) -o $@ $< $$(pkg-config --cflags --libs libpq)
+
+build/bench/produce build/bench/subscribe: build/bench/%: tests/bench/%.c tests/bench/client.h
+	@mkdir -p $(@D)
+	$(BENCH_CC) -o $@ $< $$(pkg-config --cflags --libs rdkafka) -lm
 
 test-broker: provision
 	@$(PYTHON) -m harness.serve

@@ -1,19 +1,28 @@
-"""Measures the plugin against its peers, and the daemon end to end, on private servers."""
+"""Measures walferry against its peers and its limits, on private servers."""
 
 import argparse
 import os
 import re
+import time
+from contextlib import ExitStack
 from pathlib import Path
 
-from harness import Installation, Kafka, Postgres
-from harness.paths import KAFKA_LIBS, scratch_folder
+from harness import Installation, Postgres
+from harness.paths import BUILD, KAFKA_LIBS, scratch_folder
 
-from . import end_to_end, idle, notifications, plugins, snapshot, tables
-from .backlog import backlog
-from .report import print_table, progress
+from . import chart, idle, notifications, plugins, table_copy, tables, throughput
+from .carriers import Stage
+from .comparison import CONTENDERS, PARTS, Comparison
+from .markdown import print_table
+from .report import print_report
+from .results import Results
+from .rounds import progress
 from .workloads import WORKLOADS
 
+EXTRAS = ("copy", "idle", "tables", "notifications")
+
 SETTINGS = {
+    **throughput.SERVER_SETTINGS,
     "wal_sender_timeout": 0,  # drain.c never answers
     # Nothing else may write WAL or take a core during a run.
     "autovacuum": "off",
@@ -24,85 +33,90 @@ SETTINGS = {
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
-    parser.add_argument(
-        "--only",
-        choices=["plugin", "daemon", "snapshot", "idle", "tables", "notifications"],
-        help="run one part",
-    )
-    parser.add_argument("--workload", choices=[w.name for w in WORKLOADS], help="run one workload")
-    parser.add_argument("--scale", type=float, default=1, help="factor on the transaction count")
+    workloads = [workload.name for workload in WORKLOADS]
+    for flag, choices, default, meaning in (
+        ("--only", [*PARTS, *EXTRAS, "report"], PARTS, f"parts (default: {' '.join(PARTS)})"),
+        ("--workload", workloads, workloads, "workloads of the parts plugin and kafka"),
+        ("--contender", CONTENDERS, CONTENDERS, "contenders"),
+    ):
+        text = f"some {meaning}, of: {' '.join(choices)}"
+        parser.add_argument(
+            flag, nargs="+", choices=choices, default=default, metavar="NAME", help=text
+        )
+    parser.add_argument("--scale", type=float, default=1, help="factor on each workload's size")
     parser.add_argument("--runs", type=int, default=3, help="timed runs of each (default 3)")
+    parser.add_argument("--results", type=Path, help="JSON file to add to, and to report from")
     arguments = parser.parse_args()
     if arguments.runs < 1 or arguments.scale <= 0:
         parser.error("--runs and --scale must be positive")
+    # Figures of different scales must not meet in a ratio.
+    name = "results" if arguments.scale == 1 else f"results-{arguments.scale:g}"
+    arguments.results = arguments.results or BUILD / "bench" / f"{name}.json"
     return arguments
 
 
-def describe_machine(installation: Installation) -> str:
+def describe_conditions(installation: Installation, runs: int) -> str:
+    def version(folder: Path, jar: str) -> str:
+        return next(folder.glob(f"{jar}-*.jar")).stem.rpartition("-")[2]
+
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    kafka = next(KAFKA_LIBS.glob("kafka-clients-*.jar")).stem.rpartition("-")[2]
     return (
-        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else os.uname().machine}, "
-        f"load {os.getloadavg()[0]:.1f} at the start; {installation.version}; Kafka {kafka}"
+        f"{time.strftime('%F %R')}, {runs} runs: {len(os.sched_getaffinity(0))} cores of "
+        f"{model[1] if model else os.uname().machine}, load {os.getloadavg()[0]:.1f} at the start; "
+        f"{installation.version}; Kafka {version(KAFKA_LIBS, 'kafka-clients')}; "
+        f"Debezium {version(BUILD / 'debezium' / 'libs', 'debezium-connector-postgres')}"
     )
 
 
-def run_all(server: Postgres, folder: Path, arguments: argparse.Namespace) -> None:
-    plugin_rows, daemon_rows = [], []
-    for workload in (w.scaled(arguments.scale) for w in WORKLOADS):
-        if arguments.workload not in (None, workload.name):
-            continue
-        shape = f"{workload.transactions:,} transactions of {workload.rows_per_transaction:,} rows"
-        print(f"{workload.name}: {shape}", flush=True)
-        with backlog(server, workload, {peer.plugin for peer in plugins.PEERS}) as written:
-            if arguments.only != "daemon":
-                plugin_rows += plugins.measure(written, folder, arguments.runs)
-            if arguments.only != "plugin":
-                progress("  starting Kafka")  # only now: it would compete with the plugins
-                with Kafka(folder / f"kafka-{workload.name}", full_jit=True) as kafka:
-                    row = end_to_end.measure(written, kafka.brokers, folder, arguments.runs)
-                    daemon_rows.append(row)
-    summary = f"median of {arguments.runs} (least to most)"
-    print_table(f"Draining a slot, {summary}", plugin_rows)
-    print_table(f"PostgreSQL to Kafka, start-up included, {summary}", daemon_rows)
-
-
-def run_snapshot(server: Postgres, folder: Path, arguments: argparse.Namespace) -> None:
-    with Kafka(folder / "kafka-snapshot", full_jit=True) as kafka:
-        rows = snapshot.measure(server, kafka.brokers, folder, arguments.scale, arguments.runs)
-    print_table("Copying a table, start-up included", rows)
-
-
-def run_idle(server: Postgres, folder: Path) -> None:
-    with Kafka(folder / "kafka-idle") as kafka:
-        rows = idle.measure(server, kafka.brokers, folder)
-    print_table("With little to carry, per cent of a core", rows)
-
-
-def run_tables(server: Postgres, folder: Path, scale: float) -> None:
-    with Kafka(folder / "kafka-tables", full_jit=True) as kafka:
+def run_extras(server: Postgres, stage: Stage, arguments: argparse.Namespace) -> None:
+    """These print their own tables, and save nothing."""
+    folder, scale, runs = stage.folder, arguments.scale, arguments.runs
+    if "copy" in arguments.only:
+        rows = table_copy.measure(server, stage.kafka.brokers, folder, scale, runs)
+        print_table("Copying a table, start-up included", rows)
+    if "idle" in arguments.only:
+        rows = idle.measure(server, stage.kafka.brokers, folder)
+        print_table("With little to carry, per cent of a core", rows)
+    if "tables" in arguments.only:
         for layout in tables.LAYOUTS:
-            rows = tables.measure(server, kafka.brokers, folder, scale, layout)
+            rows = tables.measure(server, stage.kafka.brokers, folder, scale, layout)
             print_table(f"Ten times the tables, {layout.title}", rows)
+    if "notifications" in arguments.only:
+        notifications.report(server.installation, folder, scale, runs)
+
+
+def measure(arguments: argparse.Namespace, results: Results) -> None:
+    with ExitStack() as stack:
+        folder = stack.enter_context(scratch_folder())
+        installation = Installation(folder / "installation")
+        conditions = describe_conditions(installation, arguments.runs)
+        progress(conditions)
+        installation.install_plugin()
+        peers = plugins.install(installation)
+        settings = dict(SETTINGS)
+        if installation.has_setting("output_plugin_libraries"):
+            settings["output_plugin_libraries"] = ", ".join({peer.plugin for peer in peers})
+        server = stack.enter_context(Postgres.create(installation, folder / "postgres", settings))
+        stage = Stage(folder, stack)
+        choice = (arguments.only, arguments.workload, arguments.contender)
+        comparison = Comparison(server, stage, peers, *choice, arguments.scale, arguments.runs)
+        for samples in comparison.measure():
+            results.add(samples, conditions)
+        run_extras(server, stage, arguments)
 
 
 def main() -> None:
     arguments = parse_arguments()
-    with scratch_folder() as folder:
-        installation = Installation(folder / "installation")
-        print(describe_machine(installation), flush=True)
-        installation.install_plugin()
-        with Postgres.create(installation, folder / "postgres", SETTINGS) as server:
-            if arguments.only in (None, "plugin", "daemon"):
-                run_all(server, folder, arguments)
-            if arguments.only in (None, "snapshot"):
-                run_snapshot(server, folder, arguments)
-            if arguments.only in (None, "idle"):
-                run_idle(server, folder)
-            if arguments.only in (None, "tables"):
-                run_tables(server, folder, arguments.scale)
-        if arguments.only in (None, "notifications"):
-            notifications.report(installation, folder, arguments.scale, arguments.runs)
+    results = Results(arguments.results)
+    if set(arguments.only) != {"report"}:
+        measure(arguments, results)
+    elif not results.file.exists():
+        raise SystemExit(f"there is no {results.file}: run the benchmark first")
+    if not set(arguments.only) <= set(EXTRAS):
+        print_report(results)
+        picture = results.file.with_suffix(".svg")
+        picture.write_text(chart.draw(results))
+        progress(f"\nsaved {results.file} and {picture}")
 
 
 main()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from harness import Database, Postgres, wait_until
 
+from .rounds import progress
 from .workloads import Workload
 
 PUBLICATION = "everything"
@@ -21,16 +22,20 @@ class Backlog:
         """A slot from before the workload. Whoever confirms must work on a copy."""
         return f"{self.db.name}_{plugin}"
 
-    def wait_until_free(self, slot: str) -> None:
-        wait_until(lambda: not self.db.slot(slot)["active"], f"slot {slot} to be released")
 
-    def check_count(self, who: str, rows: int) -> None:
-        if rows != self.workload.rows:
-            raise SystemExit(f"{who} delivered {rows} rows of {self.workload.rows}")
+def wait_until_free(db: Database, slot: str) -> None:
+    wait_until(lambda: not db.slot(slot)["active"], f"slot {slot} to be released")
+
+
+def drop_slot(db: Database, slot: str) -> None:
+    wait_until_free(db, slot)
+    db.sql("SELECT pg_drop_replication_slot(%s)", [slot])
 
 
 @contextmanager
 def backlog(server: Postgres, workload: Workload, plugins: Iterable[str]) -> Iterator[Backlog]:
+    shape = f"{workload.transactions:,} transactions of {workload.rows_per_transaction:,} rows"
+    progress(f"{workload.name}: {shape}")
     db = server.create_database(workload.name)
     workload.create(db)
     db.sql(f"CREATE PUBLICATION {PUBLICATION} FOR ALL TABLES")

@@ -7,7 +7,7 @@ from pathlib import Path
 from harness import Database, Pipeline, Postgres
 from harness.process import cpu_time
 
-from .report import progress
+from .rounds import progress
 
 IDLE_TARGET = 0.5  # per cent of a core, for the daemon and for the server
 _SECONDS = 10

@@ -17,7 +17,8 @@ from harness.installation import as_server_user, clean_environment
 from harness.process import run
 from harness.wait import TIMEOUT
 
-from .report import interleave, print_table, progress, spread
+from .markdown import print_table, spread, verdict
+from .rounds import interleave, progress
 
 INSTRUCTION_TARGET = 1  # per cent added
 STANDBY_TARGET = 3  # times native delivery, on PostgreSQL 16 and later
@@ -29,10 +30,6 @@ _SELECT = "SELECT abalance FROM pgbench_accounts WHERE aid = {};\n"  # that of p
 _PAUSE = 0.05  # so that each notification is alone, and Kafka has finished the one before
 
 Table = list[dict[str, str]]
-
-
-def _verdict(met: bool) -> str:
-    return "met" if met else "MISSED"
 
 
 def _instructions(server: Postgres, settings: dict[str, str], queries: int) -> int:
@@ -78,7 +75,7 @@ def count_instructions(installation: Installation, folder: Path) -> Table:
                     "not loaded": f"{stock:,.0f}",
                     "preloaded": f"{count:,.0f}",
                     "added": f"{added:.2f}%",
-                    f"under {INSTRUCTION_TARGET}%": _verdict(added < INSTRUCTION_TARGET),
+                    f"under {INSTRUCTION_TARGET}%": verdict(added < INSTRUCTION_TARGET),
                 }
             )
     return rows
@@ -121,7 +118,7 @@ def _comparison(path: str, base: str, delays: list[float], target: int | None) -
         "against": base,
         "its ms": f"{delays[1]:.2f}",
         "ratio": f"{ratio:.2f}",
-        "target": f"{target}: {_verdict(ratio <= target)}" if target else "none before 16",
+        "target": f"{target}: {verdict(ratio <= target)}" if target else "none before 16",
     }
 
 

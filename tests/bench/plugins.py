@@ -1,24 +1,25 @@
-"""How fast each output plugin drains a backlog. To add a peer, add it to PEERS."""
+"""How fast each output plugin drains a backlog into nothing. To add a peer, add it to PEERS."""
 
+import shutil
 import struct
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from statistics import median
 
-from harness import stream_pb2
+from harness import Installation, stream_pb2
 from harness.installation import clean_environment
 from harness.paths import BUILD
 from harness.ports import HOST
 from harness.process import run
 
-from .backlog import PUBLICATION, Backlog
-from .report import interleave, spread
+from .backlog import PUBLICATION, Backlog, wait_until_free
+from .results import Sample
+from .rounds import check_count, progress
 
-DRAIN = BUILD / "bench" / "drain"
-BASELINE = "pgoutput"
+TRANSPORTS = ("tcp", "unix")
+
+_DRAIN = BUILD / "bench" / "drain"
 
 
 @dataclass(frozen=True)
@@ -26,31 +27,45 @@ class Peer:
     name: str
     plugin: str
     options: str
-    count_inserts: Callable[[bytes], int]  # in one message
+    count_changes: Callable[[bytes], int]  # in one message
 
 
-def _inserts_in_frame(message: bytes) -> int:
-    return sum(entry.HasField("insert") for entry in stream_pb2.Frame.FromString(message).entries)
+def _changes_in_frame(message: bytes) -> int:
+    entries = stream_pb2.Frame.FromString(message).entries
+    return sum(entry.WhichOneof("kind") in ("insert", "update") for entry in entries)
 
 
-def _inserts_in_pgoutput(message: bytes) -> int:
-    return message.startswith(b"I")
+def _changes_in_pgoutput(message: bytes) -> int:
+    return message.startswith((b"I", b"U"))
 
 
-_PGOUTPUT_OPTIONS = f"proto_version '1', publication_names '{PUBLICATION}'"
+_PGOUTPUT = f"proto_version '1', publication_names '{PUBLICATION}'"
 
 PEERS = [
-    Peer("walferry", "walferry", "", _inserts_in_frame),
-    Peer(BASELINE, "pgoutput", _PGOUTPUT_OPTIONS, _inserts_in_pgoutput),
+    Peer("nothing", "nothing", "rows '{rows}'", int),
+    Peer("walferry", "walferry", "", _changes_in_frame),
+    Peer("pgoutput", "pgoutput", _PGOUTPUT, _changes_in_pgoutput),
     # Not its default, but its fastest: the server skips the conversion to text.
-    Peer("pgoutput, binary", "pgoutput", f"{_PGOUTPUT_OPTIONS}, binary 'on'", _inserts_in_pgoutput),
+    Peer("pgoutput-binary", "pgoutput", f"{_PGOUTPUT}, binary 'on'", _changes_in_pgoutput),
+    # Its default format, with one message for a whole transaction.
+    Peer("wal2json", "wal2json", "", lambda message: message.count(b'{"kind":"')),
+    # Its messages for a begin and a commit name no table.
+    Peer("decoderbufs", "decoderbufs", "", lambda message: b"public" in message[:40]),
 ]
 
 
-@dataclass(frozen=True)
-class Sample:
-    seconds: float
-    payload_bytes: int
+def install(installation: Installation) -> list[Peer]:
+    """Put the peers' libraries into the private installation, and return the peers that it has."""
+    libraries = [BUILD / "bench" / f"nothing-{installation.major}.so"]
+    libraries += (BUILD / "peers").glob(f"usr/lib/postgresql/{installation.major}/lib/*.so")
+    for library in libraries:
+        target = installation.pkglibdir / f"{library.stem.partition('-')[0]}.so"
+        shutil.copyfile(library, target).chmod(0o755)
+    found = [peer for peer in PEERS if (installation.pkglibdir / f"{peer.plugin}.so").exists()]
+    for peer in PEERS:
+        if peer not in found:
+            progress(f"{peer.name} is left out: there is no build of it for this server")
+    return found
 
 
 def _messages(path: Path) -> Iterator[bytes]:
@@ -59,40 +74,24 @@ def _messages(path: Path) -> Iterator[bytes]:
             yield file.read(struct.unpack("I", header)[0])
 
 
-def _drain(backlog: Backlog, peer: Peer, host: str, folder: Path) -> Sample:
-    slot = backlog.slot(peer.plugin)
+def drain(backlog: Backlog, peer: Peer, transport: str, folder: Path) -> Sample:
+    rows, slot = backlog.workload.rows, backlog.slot(peer.plugin)
+    host = HOST if transport == "tcp" else str(backlog.db.server.folder)
     dsn = backlog.db.dsn_with(host=host, replication="database")
-    options = f" ({peer.options})" if peer.options else ""
+    options = f" ({peer.options.format(rows=rows)})" if peer.options else ""
     command = f"START_REPLICATION SLOT {slot} LOGICAL 0/0{options}"
     high, low = (int(half, 16) for half in backlog.end_lsn.split("/"))
     saved = folder / "messages"
 
     started = time.perf_counter()
-    run([DRAIN, dsn, command, str(high << 32 | low), saved], env=clean_environment())
+    run([_DRAIN, dsn, command, str(high << 32 | low), saved], env=clean_environment())
     seconds = time.perf_counter() - started
 
-    backlog.check_count(peer.name, sum(map(peer.count_inserts, _messages(saved))))
-    payload_bytes = sum(map(len, _messages(saved)))
+    changes = size = 0
+    for message in _messages(saved):
+        changes += peer.count_changes(message)
+        size += len(message)
+    check_count(peer.name, changes, rows)
     saved.unlink()
-    backlog.wait_until_free(slot)
-    return Sample(seconds, payload_bytes)
-
-
-def measure(backlog: Backlog, folder: Path, runs: int) -> Iterator[dict[str, str]]:
-    """One row of the report for each transport and peer."""
-    rows = backlog.workload.rows
-    for transport, host in {"TCP": HOST, "Unix socket": str(backlog.db.server.folder)}.items():
-        contenders = {peer.name: partial(_drain, backlog, peer, host, folder) for peer in PEERS}
-        results = interleave(contenders, runs)
-        baseline = median(sample.seconds for sample in results[BASELINE])
-        for name, samples in results.items():
-            seconds = [sample.seconds for sample in samples]
-            yield {
-                "workload": backlog.workload.name,
-                "transport": transport,
-                "plugin": name,
-                "seconds": spread(seconds),
-                "rows/s": f"{rows / median(seconds):,.0f}",
-                "bytes/row": f"{samples[0].payload_bytes / rows:.0f}",
-                f"speed against {BASELINE}": f"{baseline / median(seconds):.2f}",
-            }
+    wait_until_free(backlog.db, slot)
+    return {"rows": rows, "seconds": seconds, "bytes": size}

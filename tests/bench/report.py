@@ -1,42 +1,59 @@
-"""Interleaved measurement, and its results as Markdown tables."""
+"""The saved results as tables, ending with the targets."""
 
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from statistics import median
-from typing import TypeVar
+from . import latency, targets
+from .markdown import print_table, spread
+from .plugins import TRANSPORTS
+from .results import Key, Results
 
-T = TypeVar("T")
-
-
-def progress(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+_SPREAD = "median (least to most)"
 
 
-def interleave(contenders: Mapping[str, Callable[[], T]], runs: int) -> dict[str, list[T]]:
-    """Run each in turn, so that a slow spell of the machine falls on all alike.
-
-    A first round, which fills caches and warms the broker's compiler, is not counted.
-    """
-    samples: dict[str, list[T]] = {name: [] for name in contenders}
-    for round_number in range(runs + 1):
-        for name, measure in contenders.items():
-            progress(f"  {name}: {f'run {round_number}' if round_number else 'warm-up'}")
-            sample = measure()
-            if round_number:
-                samples[name].append(sample)
-    return samples
+def _speed(results: Results, key: Key) -> dict[str, str]:
+    return {
+        "contender": key.contender,
+        "rows": f"{results.median(key, 'rows'):,.0f}",
+        "seconds": spread(results.values(key, "seconds")),
+        "rows/s": f"{results.rate(key):,.0f}",
+        "bytes/row": f"{results.median(key, 'bytes') / results.median(key, 'rows'):,.0f}",
+    }
 
 
-def spread(values: Sequence[float]) -> str:
-    return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+def _plugin_row(results: Results, key: Key) -> dict[str, str]:
+    baseline = key._replace(contender="pgoutput")
+    ratio = f"{results.rate(key) / results.rate(baseline):.2f}" if baseline in results else ""
+    place = {"workload": key.workload, "over": key.path}
+    return {**place, **_speed(results, key), "against pgoutput": ratio}
 
 
-def print_table(title: str, rows: Sequence[Mapping[str, str]]) -> None:
-    if not rows:
-        return
-    widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
-    header = {name: name for name in widths}
-    rule = {name: "-" * width for name, width in widths.items()}
-    print(f"\n{title}\n")
-    for row in (header, rule, *rows):
-        print("| " + " | ".join(row[name].ljust(widths[name]) for name in widths) + " |")
+def _kafka_row(results: Results, key: Key) -> dict[str, str]:
+    rows = results.median(key, "rows")
+    cpu = [seconds * 1e6 / rows for seconds in results.values(key, "cpu_seconds")]
+    peaks = results.values(key, "peak_rss")
+    return {
+        "workload": key.workload,
+        **_speed(results, key),
+        "first record, s": f"{results.median(key, 'first_seconds'):.2f}",
+        "CPU µs/row": spread(cpu) if cpu else "",
+        "peak MB": f"{max(peaks) / 1e6:.0f}" if peaks else "",
+    }
+
+
+def _latency_row(results: Results, key: Key) -> dict[str, str]:
+    return {
+        "contender": key.contender,
+        "median, ms": spread(results.values(key, "median_ms")),
+        "p99, ms": spread(results.values(key, "p99_ms")),
+    }
+
+
+def print_report(results: Results) -> None:
+    print("\n".join(results.conditions()))
+    delay = f"From a commit to a subscriber, at {latency.RATE:,} transactions a second"
+    for title, paths, row in (
+        ("A plugin alone, read into nothing", TRANSPORTS, _plugin_row),
+        ("Into Kafka, from START_REPLICATION or a snapshot's first record", ["kafka"], _kafka_row),
+        (delay, ["latency"], _latency_row),
+        ("Ten times the rows", ["growth"], _kafka_row),
+    ):
+        print_table(f"{title}; {_SPREAD}", [row(results, key) for key in results.on(*paths)])
+    print_table("Targets, for walferry exactly once", targets.table(results))

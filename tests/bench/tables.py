@@ -11,7 +11,7 @@ from pathlib import Path
 from harness import Daemon, Database, Pipeline, Postgres, wait_until
 from harness.process import cpu_time
 
-from .report import progress
+from .rounds import progress
 
 _FACTOR = 10
 _TIMEOUT = 1800

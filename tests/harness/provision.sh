@@ -158,6 +158,25 @@ provision_prometheus() {
 	rm -rf build/prometheus.new
 }
 
+# The benchmark's other plugins. Unpacked too: installing them could upgrade the server.
+provision_peers() {
+	[ "${PG_CONFIG:-pg_config}" = pg_config ] && have dpkg-query || return 0
+	major=$(installed_major)
+	mkdir -p build/peers
+	for plugin in wal2json decoderbufs; do
+		[ ! -f "build/peers/usr/lib/postgresql/$major/lib/$plugin.so" ] || continue
+		package=postgresql-$major-$plugin
+		say "unpacking Debian's $package into build/peers"
+		update_lists
+		(
+			cd build/peers
+			apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package"
+			dpkg-deb -x "$package"_*.deb .
+			rm "$package"_*.deb
+		)
+	done
+}
+
 mkdir -p build
 exec 9>build/provision.lock
 flock 9
@@ -167,3 +186,4 @@ flock 9
 case $goal in test | all) provision_jars pom.xml kafka ;; esac
 case $goal in all | bench | debezium) provision_jars debezium-pom.xml debezium ;; esac
 case $goal in test | all) provision_prometheus ;; esac
+case $goal in bench) provision_peers ;; esac

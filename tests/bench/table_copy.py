@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from harness import Database, Pipeline, Postgres, wait_until
+from harness import Database, Pipeline, Postgres
 
-from .report import interleave, spread
+from .backlog import drop_slot
+from .markdown import spread
+from .rounds import check_count, interleave
 from .workloads import TABLE, Workload
 
 ROWS = 10_000_000
@@ -56,18 +58,16 @@ def _snapshot(db: Database, rows: int, brokers: str, folder: Path, load: Path | 
             writer.require_running()
         daemon.stop()
 
-        if (published := _published_rows(pipeline)) != rows:
-            raise SystemExit(f"the snapshot delivered {published} rows of {rows}")
+        check_count("the snapshot", _published_rows(pipeline), rows)
         pipeline.kafka.delete(*pipeline.topics())
-        wait_until(lambda: not db.slot(slot)["active"], "the slot to be released")
-        db.sql("SELECT pg_drop_replication_slot(%s)", [slot])
+        drop_slot(db, slot)
     return sample
 
 
 def measure(
     server: Postgres, brokers: str, folder: Path, scale: float, runs: int
 ) -> list[dict[str, str]]:
-    workload = Workload("snapshot", ROWS // _ROWS_PER_TRANSACTION, _ROWS_PER_TRANSACTION)
+    workload = Workload("copy", ROWS // _ROWS_PER_TRANSACTION, _ROWS_PER_TRANSACTION)
     workload = workload.scaled(scale)
     db = server.create_database(workload.name)
     workload.create(db)

@@ -1,0 +1,97 @@
+"""Who runs against whom, on which workload."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+
+from harness import Postgres
+
+from . import latency, plugins, throughput
+from .backlog import PUBLICATION, backlog
+from .carriers import BARE_PRODUCER, CARRIERS, WALFERRY, Carrier, Stage
+from .results import Key, Sample
+from .rounds import interleave, progress
+from .workloads import BULK, WORKLOADS, Workload
+
+PARTS = ("plugin", "kafka", "latency", "growth")
+CONTENDERS = sorted({BARE_PRODUCER, *(each.name for each in [*CARRIERS, *plugins.PEERS])})
+
+Samples = dict[Key, list[Sample]]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    server: Postgres
+    stage: Stage
+    peers: list[plugins.Peer]
+    parts: list[str]
+    workloads: list[str]
+    contenders: list[str]
+    scale: float
+    runs: int
+
+    def measure(self) -> Iterator[Samples]:
+        """Yields as it goes, so that an interrupted benchmark keeps what it has."""
+        chosen = [each.scaled(self.scale) for each in WORKLOADS if each.name in self.workloads]
+        for workload in chosen:
+            # A compiler that has seen one whole workload needs little of the next.
+            yield self._side_by_side(workload, warm_up_share=1 if workload is chosen[0] else 0.2)
+        if "latency" in self.parts:
+            yield self._latency()
+        if "growth" in self.parts and WALFERRY.name in self.contenders:
+            yield self._growth()
+
+    def _carriers(self) -> list[Carrier]:
+        return [carrier for carrier in CARRIERS if carrier.name in self.contenders]
+
+    def _side_by_side(self, workload: Workload, warm_up_share: float) -> Samples:
+        """Plugins alone and whole pipelines share their rounds, as targets compare the two."""
+        streams = not workload.is_snapshot
+        peers = [peer for peer in self.peers if peer.name in self.contenders]
+        peers = peers if "plugin" in self.parts and streams else []
+        carriers = self._carriers() if "kafka" in self.parts else []
+        bare = "kafka" in self.parts and BARE_PRODUCER in self.contenders
+        if not (peers or carriers or bare):
+            return {}
+        slots = {each.plugin for each in [*peers, *carriers] if streams}
+        with backlog(self.server, workload, slots) as written:
+            turns: dict[Key, Callable[[], Sample]] = {}
+            for transport in plugins.TRANSPORTS:
+                for peer in peers:
+                    drain = partial(plugins.drain, written, peer, transport, self.stage.folder)
+                    turns[Key(transport, workload.name, peer.name)] = drain
+            for carrier in carriers:
+                key = Key("kafka", workload.name, carrier.name)
+                progress(f"  {key}: warm-up")
+                throughput.warm_up(self.stage, written, carrier, warm_up_share)
+                turns[key] = partial(throughput.carry, self.stage, written, carrier)
+            if bare:
+                produce = partial(throughput.produce_bare, self.stage, workload)
+                turns[Key("kafka", workload.name, BARE_PRODUCER)] = produce
+            return interleave(turns, self.runs, warm_up=False)
+
+    def _latency(self) -> Samples:
+        count = max(100, round(latency.TRANSACTIONS * self.scale))
+        db = self.server.create_database("latency")
+        latency.create_table(db)
+        db.sql(f"CREATE PUBLICATION {PUBLICATION} FOR ALL TABLES")
+        turns = {c.name: partial(latency.carry, self.stage, db, c, count) for c in self._carriers()}
+        if BARE_PRODUCER in self.contenders:
+            turns[BARE_PRODUCER] = partial(latency.produce_bare, self.stage, count)
+        samples = interleave({Key("latency", "steady", n): t for n, t in turns.items()}, self.runs)
+        self.server.drop_database(db)
+        return samples
+
+    def _growth(self) -> Samples:
+        once = replace(BULK.scaled(self.scale / 2), name="once")
+        tenfold = replace(once, name="tenfold", transactions=10 * once.transactions)
+        turns = {}
+        with ExitStack() as stack:
+            # The larger first, or the smaller's server would go on decoding all of it.
+            for workload in (tenfold, once):
+                written = stack.enter_context(backlog(self.server, workload, [WALFERRY.plugin]))
+                throughput.warm_up(self.stage, written, WALFERRY, share=once.rows / workload.rows)
+                carry = partial(throughput.carry, self.stage, written, WALFERRY)
+                turns[Key("growth", workload.name, WALFERRY.name)] = carry
+            return interleave(turns, self.runs, warm_up=False)
