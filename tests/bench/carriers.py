@@ -141,6 +141,7 @@ class Debezium:
         earlier = worker.cpu_seconds()
         connector = worker.add(job.db, job.name, settings)
         yield Running(worker.process, earlier, connector.require_healthy)
+        connector.stop()  # unlike deleting, this waits for the task to end
         connector.delete()
         drop_slot(job.db, job.name)
 

@@ -17,6 +17,9 @@ from .workloads import BULK, WORKLOADS, Workload
 PARTS = ("plugin", "kafka", "latency", "growth")
 CONTENDERS = sorted({BARE_PRODUCER, *(each.name for each in [*CARRIERS, *plugins.PEERS])})
 
+_WARM_UP_FACTOR = 2  # on the bulk workload, once for each pipeline
+_WARM_UP_SHARE = 0.2  # of each workload, for the code that only it runs
+
 Samples = dict[Key, list[Sample]]
 
 
@@ -33,10 +36,11 @@ class Comparison:
 
     def measure(self) -> Iterator[Samples]:
         """Yields as it goes, so that an interrupted benchmark keeps what it has."""
-        chosen = [each.scaled(self.scale) for each in WORKLOADS if each.name in self.workloads]
-        for workload in chosen:
-            # A compiler that has seen one whole workload needs little of the next.
-            yield self._side_by_side(workload, warm_up_share=1 if workload is chosen[0] else 0.2)
+        if {"kafka", "latency"} & set(self.parts) and self._carriers():
+            self._warm_up()
+        for workload in WORKLOADS:
+            if workload.name in self.workloads:
+                yield self._side_by_side(workload.scaled(self.scale))
         if "latency" in self.parts:
             yield self._latency()
         if "growth" in self.parts and WALFERRY.name in self.contenders:
@@ -45,7 +49,16 @@ class Comparison:
     def _carriers(self) -> list[Carrier]:
         return [carrier for carrier in CARRIERS if carrier.name in self.contenders]
 
-    def _side_by_side(self, workload: Workload, warm_up_share: float) -> Samples:
+    def _warm_up(self) -> None:
+        """Java's compiler needs several hundred thousand rows to bring Debezium up to speed."""
+        workload = replace(BULK.scaled(self.scale * _WARM_UP_FACTOR), name="warm_up")
+        carriers = self._carriers()
+        with backlog(self.server, workload, {carrier.plugin for carrier in carriers}) as written:
+            for carrier in carriers:
+                progress(f"  {carrier.name}")
+                throughput.warm_up(self.stage, written, carrier, share=1)
+
+    def _side_by_side(self, workload: Workload) -> Samples:
         """Plugins alone and whole pipelines share their rounds, as targets compare the two."""
         streams = not workload.is_snapshot
         peers = [peer for peer in self.peers if peer.name in self.contenders]
@@ -64,7 +77,7 @@ class Comparison:
             for carrier in carriers:
                 key = Key("kafka", workload.name, carrier.name)
                 progress(f"  {key}: warm-up")
-                throughput.warm_up(self.stage, written, carrier, warm_up_share)
+                throughput.warm_up(self.stage, written, carrier, _WARM_UP_SHARE)
                 turns[key] = partial(throughput.carry, self.stage, written, carrier)
             if bare:
                 produce = partial(throughput.produce_bare, self.stage, workload)

@@ -1,6 +1,5 @@
 /*
- * A bare transactional producer, which no pipeline can beat: produce BROKERS TOPIC RECORDS BYTES
- * RATE
+ * A bare transactional producer: produce BROKERS TOPIC RECORDS BYTES RATE
  *
  * With a RATE of 0 it sends as fast as it can. Otherwise records fall due at random, as
  * pgbench's transactions do, and each transaction takes all that are due. A record is stamped with

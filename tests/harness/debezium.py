@@ -224,7 +224,9 @@ class Connector:
 
         def stopped() -> bool:
             status = self._status()
-            return bool(status and status["connector"]["state"] == "STOPPED")
+            return bool(
+                status and status["connector"]["state"] == "STOPPED" and not status["tasks"]
+            )
 
         wait_until(stopped, f"{self.name} to stop")
         self._wait_for_release()
