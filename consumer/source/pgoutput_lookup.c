@@ -5,6 +5,7 @@
 
 #include "base/utf8.h"
 #include "observe/log.h"
+#include "pattern.h"
 #include "service/signals.h"
 #include "source/catalog.h"
 #include "source/relation.h"
@@ -144,8 +145,52 @@ static bool read_types(Connection *connection, const TableQuestion *question, Ta
     facts->type_count = question->sent->column_count;
     for (int row = 0; (size_t)row < facts->type_count; row++)
         facts->types[row] = (ColumnType){utf8_name(PQgetvalue(result, row, 0)),
-                                         result_value_type(connection, result, row, 1)};
+                                         result_value_type(connection, result, row, 1), false};
     PQclear(result);
+    return true;
+}
+
+static void withhold(const SentRelation *sent, const char *const *names, TableFacts *facts)
+{
+    for (size_t i = 0; i < sent->column_count; i++) {
+        const SentColumn *column = &sent->columns[i];
+
+        if (strcmp(column->name, names[2]) != 0 || facts->types[i].withheld ||
+            (column->in_identity && sent->identity != IDENTITY_FULL))
+            continue;
+        facts->types[i].withheld = true;
+        log_warning(
+            "leaving out column \"%s\" of \"%s\".\"%s\", which has been dropped and may "
+            "have been a partition of \"%s\".\"%s\", where source.exclude_columns matches it",
+            column->name, sent->schema, sent->name, names[0], names[1]);
+    }
+}
+
+/* A dropped partition comes under its own name, which the patterns for its root do not match. */
+static bool withhold_columns_of_roots(Connection *connection, const SentRelation *sent,
+                                      TableFacts *facts, Error *error)
+{
+    const char *patterns = connection->config->exclude_columns;
+    PGresult *columns;
+
+    if (pattern_list_is_empty(patterns))
+        return true;
+    columns = connection_query(
+        connection, error,
+        "SELECT nspname, relname, attname FROM pg_class AS c"
+        " JOIN pg_namespace AS n ON n.oid = relnamespace JOIN pg_attribute ON attrelid = c.oid"
+        " WHERE relkind = 'p' AND NOT relispartition AND attnum > 0 AND NOT attisdropped");
+    if (columns == NULL)
+        return false;
+    for (int row = 0; row < PQntuples(columns); row++) {
+        const char *names[] = {PQgetvalue(columns, row, 0), PQgetvalue(columns, row, 1),
+                               PQgetvalue(columns, row, 2)};
+        const char *own[] = {sent->schema, sent->name, names[2]};
+
+        if (pattern_list_matches(patterns, names, 3) && !pattern_list_matches(patterns, own, 3))
+            withhold(sent, names, facts);
+    }
+    PQclear(columns);
     return true;
 }
 
@@ -168,9 +213,14 @@ static bool look_up_table(Connection *connection, const TableQuestion *question,
     if (!await_visibility(connection, question->xid, error) ||
         !read_selection(connection, question, &exists, &facts->selected, error))
         return false;
-    return !facts->selected ||
-           (read_types(connection, question, facts, error) &&
-            (!exists || read_present(connection, question->sent->id, facts, error)));
+    if (!facts->selected)
+        return true;
+    if (!read_types(connection, question, facts, error))
+        return false;
+    if (exists)
+        return read_present(connection, question->sent->id, facts, error);
+    return (question->earlier != NULL && table_is_leaf(question->earlier)) ||
+           withhold_columns_of_roots(connection, question->sent, facts, error);
 }
 
 Lookup lookup_on(Connection *connection)

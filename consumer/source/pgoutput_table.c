@@ -34,14 +34,15 @@ static void set_names(Table *table, const SentRelation *sent, const Table *model
 }
 
 static bool number_columns(const SourceConfig *config, const SentRelation *sent,
-                           PublishedTable *published, Error *error)
+                           const TableFacts *facts, PublishedTable *published, Error *error)
 {
     Table *table = published->table;
 
     for (size_t i = 0; i < sent->column_count; i++) {
         const SentColumn *column = &sent->columns[i];
         const char *names[] = {table->schema, table->name, column->name};
-        bool excluded = pattern_list_matches(config->exclude_columns, names, 3);
+        bool excluded =
+            facts->types[i].withheld || pattern_list_matches(config->exclude_columns, names, 3);
 
         if (excluded && column->in_identity && sent->identity != IDENTITY_FULL)
             return table_refuse_excluded_key(table, column->name, error);
@@ -168,7 +169,7 @@ PublishedTable *published_table_new(const SourceConfig *config, const SentRelati
                      .columns = xcalloc(sent->column_count, sizeof(Column)),
                      .key = xcalloc(sent->column_count + model->key_count, sizeof(uint32_t))};
     set_names(table, sent, model);
-    if (!number_columns(config, sent, published, error)) {
+    if (!number_columns(config, sent, facts, published, error)) {
         published_table_free(published);
         return NULL;
     }

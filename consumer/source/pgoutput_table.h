@@ -13,6 +13,7 @@
 typedef struct ColumnType {
     char *name;
     ValueType value;
+    bool withheld; /* it may be an excluded column of a root that can no longer be told */
 } ColumnType;
 
 /* What the catalog adds to a SentRelation. All zeroes if it is not selected. */

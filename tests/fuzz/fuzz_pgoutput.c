@@ -58,7 +58,8 @@ static bool look_up(Connection *connection, const TableQuestion *question, Table
                                        {.kind = value_kind_of_type(oid & BASE_TYPE),
                                         .is_array = (oid & ARRAY) != 0,
                                         .delimiter = ',',
-                                        .may_be_invalid = (oid & SQL_ASCII) != 0}};
+                                        .may_be_invalid = (oid & SQL_ASCII) != 0},
+                                       false};
     }
     return true;
 }

@@ -242,6 +242,23 @@ def test_a_slot_is_read_with_its_own_plugin(pipeline: Pipeline, own: str, settin
     assert published(pipeline) == (["item"] if own == "pgoutput" else [])
 
 
+@pytest.mark.parametrize("tables", ["", "t"])
+def test_a_partition_that_is_dropped_before_it_is_read(managed: Pipeline, tables: str) -> None:
+    managed.settings |= {"source.tables": tables, "source.exclude_columns": "t.secret"}
+    managed.db.sql("""CREATE TABLE t (id int PRIMARY KEY, secret text) PARTITION BY LIST (id);
+                      CREATE TABLE t_1 PARTITION OF t FOR VALUES IN (1);
+                      CREATE TABLE t_2 PARTITION OF t FOR VALUES IN (2)""")
+    managed.command("init")
+    managed.db.psql("INSERT INTO t VALUES (1, 's'); DROP TABLE t_1;")
+    daemon = serve(managed)
+    if tables:
+        assert 'warning: leaving out the changes of "public"."t_1"' in daemon.log
+        assert managed.topic("t_1") not in managed.topics()
+    else:
+        assert rows_of(managed, "t_1") == [("insert", {"id": 1})]
+        assert 'warning: leaving out column "secret"' in daemon.log
+
+
 def test_origins(pipeline: Pipeline) -> None:
     east, west = (f"{pipeline.slot}_{name}" for name in ("east", "west"))
     pipeline.db.sql("CREATE TABLE t (id serial PRIMARY KEY)")
@@ -258,6 +275,7 @@ def test_origins(pipeline: Pipeline) -> None:
     pipeline.wait()
     found = [(r.after["id"], r.event.origin) for r in pipeline.records("t")]
     assert found == [(1, east), (3, "")]
+    assert [event.commit_time > 0 for event in pipeline.events("t")] == [False, True]
 
 
 @pytest.mark.parametrize(
