@@ -28,9 +28,10 @@ static Table *present_table(uint32_t id)
                      .leaf_name = xstrdup(id & LEAF ? "leaf" : ""),
                      .columns = xcalloc(LENGTH_OF(names), sizeof(Column)),
                      .column_count = LENGTH_OF(names),
-                     .key = xmemdup(&(uint32_t){1}, sizeof(uint32_t)),
+                     .key = xcalloc(1, sizeof(uint32_t)),
                      .key_count = id & KEYLESS ? 0 : 1,
                      .key_needs_leaf = (id & LEAF) != 0};
+    table->key[0] = 1;
     for (size_t i = 0; i < LENGTH_OF(names); i++)
         table->columns[i] = (Column){
             .name = xstrdup(names[i]), .name_length = strlen(names[i]), .type = xstrdup("type")};

@@ -264,14 +264,15 @@ def test_origins(pipeline: Pipeline) -> None:
     pipeline.db.sql("CREATE TABLE t (id serial PRIMARY KEY)")
     pipeline.settings |= {"source.plugin": "pgoutput", "source.exclude_origins": "*_west"}
     serve(pipeline)
-    with pipeline.db.connect() as connection:
-        for origin in (east, west):
-            connection.execute("SELECT pg_replication_origin_create(%s)", [origin])
+    for origin in (east, west):
+        pipeline.db.sql("SELECT pg_replication_origin_create(%s)", [origin])
+        # In a new session, which has no earlier commit's time to pass off as the origin's.
+        with pipeline.db.connect() as connection:
             connection.execute("SELECT pg_replication_origin_session_setup(%s)", [origin])
             connection.execute("INSERT INTO t DEFAULT VALUES")
             connection.execute("SELECT pg_replication_origin_session_reset()")
             connection.execute("SELECT pg_replication_origin_drop(%s)", [origin])
-        connection.execute("INSERT INTO t DEFAULT VALUES")
+    pipeline.db.sql("INSERT INTO t DEFAULT VALUES")
     pipeline.wait()
     found = [(r.after["id"], r.event.origin) for r in pipeline.records("t")]
     assert found == [(1, east), (3, "")]

@@ -136,6 +136,7 @@ def test_a_table_from_a_commit_that_is_not_visible_yet(private: Pipeline) -> Non
     assert (record.event.leaf_table, list(record.row_key)) == ("t_1", ["b", "a"])
 
 
+@pytest.mark.slow
 def test_a_restart_passes_and_a_restored_copy_is_refused(private: Pipeline, scratch, cleanup):
     original = private.db.server
     stop(private, serve(private))
@@ -156,6 +157,7 @@ def test_a_restart_passes_and_a_restored_copy_is_refused(private: Pipeline, scra
     assert "other transactions" in assert_refuses(private, "The server was restored")
 
 
+@pytest.mark.slow
 def test_xids_have_their_epoch(private: Pipeline) -> None:
     server = private.db.server
     server.stop()

@@ -143,7 +143,7 @@ def comparable(record: Record, has_generated: bool) -> tuple[Any, ...]:
     return record.key, record.partition, event.SerializeToString()
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [pytest.param(1, marks=pytest.mark.slow), *SEEDS[1:]])
 def test_both_plugins_give_the_same_records(
     db: Database, new_pipeline: Callable[[Database], Pipeline], seed: int
 ) -> None:
