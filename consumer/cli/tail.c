@@ -5,6 +5,7 @@
 #include "cli/tail_large.h"
 #include "cli/tail_output.h"
 #include "cli/tail_reader.h"
+#include "format/format.h"
 #include "service/signals.h"
 
 enum { POLL_MILLIS = 100, FLUSH_BYTES = 64 * 1024 };
@@ -22,6 +23,19 @@ static bool goes_to_every_partition(Op op)
            op == OP_SNAPSHOT_END;
 }
 
+/* A shortened record has its stub in a header. */
+static Bytes value_or_stub(const rd_kafka_message_t *message)
+{
+    rd_kafka_headers_t *headers;
+    const void *stub;
+    size_t size;
+
+    if (rd_kafka_message_headers(message, &headers) == RD_KAFKA_RESP_ERR_NO_ERROR &&
+        rd_kafka_header_get_last(headers, STUB_HEADER, &stub, &size) == RD_KAFKA_RESP_ERR_NO_ERROR)
+        return (Bytes){stub, size};
+    return (Bytes){message->payload, message->len};
+}
+
 static bool add_line(Tail *tail, const rd_kafka_message_t *message, Error *error)
 {
     const Event *event = &tail->record.event;
@@ -29,7 +43,7 @@ static bool add_line(Tail *tail, const rd_kafka_message_t *message, Error *error
 
     if (message->payload == NULL)
         return true; /* a tombstone */
-    status = record_read(&tail->record, (Bytes){message->payload, message->len});
+    status = record_read(&tail->record, value_or_stub(message));
     if (status == RECORD_READ && event->op == OP_LARGE) {
         Bytes joined;
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "format/format.h"
 #include "pipeline/topic_names.h"
 
 static bool is_named(const SinkConfig *config, const char *topic, const char *suffix)
@@ -14,8 +15,11 @@ static bool is_named(const SinkConfig *config, const char *topic, const char *su
 /* Schemas and transactions describe the changes; they are printed only when asked for. */
 static bool is_followed(const SinkConfig *config, const char *topic)
 {
+    const Convention *convention = format_in_use(config)->convention;
+
     return is_event_topic(config, topic) && !is_named(config, topic, "-schemas") &&
-           !is_named(config, topic, "-transactions");
+           !is_named(config, topic,
+                     convention != NULL ? convention->transaction_suffix : "-transactions");
 }
 
 static int compare_to(const rd_kafka_topic_partition_t *item, const char *topic, int32_t partition)

@@ -9,7 +9,7 @@ typedef enum Transport { TRANSPORT_STREAM, TRANSPORT_SQL } Transport;
 typedef enum PluginChoice { PLUGIN_WALFERRY, PLUGIN_PGOUTPUT } PluginChoice;
 typedef enum Oversize { OVERSIZE_STOP, OVERSIZE_OMIT } Oversize;
 typedef enum SnapshotMode { SNAPSHOT_INITIAL, SNAPSHOT_NEVER } SnapshotMode;
-typedef enum RecordFormat { FORMAT_PROTOBUF, FORMAT_JSON } RecordFormat;
+typedef enum RecordFormat { FORMAT_PROTOBUF, FORMAT_JSON, FORMAT_DEBEZIUM } RecordFormat;
 
 /* A section whose keys are the user's, in the order in which they were first given. */
 typedef struct Property {
@@ -46,6 +46,7 @@ typedef struct SourceConfig {
     bool allow_synchronous;
     bool failover;
     bool refetch_unchanged;
+    bool truncate_by_leaf; /* no setting: the format gives each partition a topic of its own */
 } SourceConfig;
 
 typedef struct SnapshotConfig {
@@ -58,7 +59,8 @@ typedef struct SinkConfig {
     char *brokers;
     bool to_stdout;
     char *state_file;
-    int format;         /* RecordFormat */
+    int format; /* RecordFormat */
+    bool schema_wrapper;
     char *topic_prefix; /* the slot's name unless it was set */
     int64_t partitions;
     int64_t replication_factor; /* 0 for the broker's default */

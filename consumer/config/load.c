@@ -94,6 +94,8 @@ static bool settle_names(Config *config, Error *error)
 {
     default_to_slot(config, "source", "publication", &config->source.publication);
     default_to_slot(config, "sink", "topic_prefix", &config->sink.topic_prefix);
+    config->source.truncate_by_leaf =
+        config->sink.format == FORMAT_DEBEZIUM && !config->sink.to_stdout;
     for (const OpenSection *section = open_sections; section->name != NULL; section++) {
         if (section->names_topics && !check_not_reserved(config, section, error))
             return false;

@@ -79,8 +79,13 @@ const Setting settings[] = {
      .help = "Write JSON lines to standard output, at least once, instead of to Kafka."},
     {"sink", "state_file", AT(sink.state_file), "", SETTING_TEXT, .effect = EFFECT_RESTART,
      .help = "The file that holds the position when `stdout` is on."},
-    {"sink", "format", AT(sink.format), "protobuf", SETTING_CHOICE, CHOICES("protobuf", "json"),
-     .effect = EFFECT_RESTART, .help = "The encoding of Kafka records."},
+    {"sink", "format", AT(sink.format), "protobuf", SETTING_CHOICE,
+     CHOICES("protobuf", "json", "debezium"), .effect = EFFECT_RESTART,
+     .help = "The encoding of Kafka records."},
+    {"sink", "schema_wrapper", AT(sink.schema_wrapper), "on", SETTING_SWITCH,
+     .effect = EFFECT_RESTART,
+     .help = "With `format = debezium`, whether keys and values carry their schema, as under "
+             "Kafka Connect's `schemas.enable`."},
     {"sink", "topic_prefix", AT(sink.topic_prefix), "", SETTING_TEXT, .check = check_topic_prefix,
      .effect = EFFECT_RESTART,
      .help = "What topic names start with: up to 100 letters, digits, dots, underscores and "

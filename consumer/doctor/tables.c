@@ -9,6 +9,8 @@
 enum {
     ROOT_SCHEMA,
     ROOT_NAME,
+    OWN_SCHEMA,
+    OWN_NAME,
     NAME,
     SCHEMA,
     UNLOGGED,
@@ -46,12 +48,16 @@ static void add_table(Examination *exam, const PGresult *result, int row)
 {
     char *schema = utf8_name(PQgetvalue(result, row, ROOT_SCHEMA));
     char *name = utf8_name(PQgetvalue(result, row, ROOT_NAME));
+    Table names = {.schema = schema,
+                   .name = name,
+                   .leaf_schema = utf8_name(PQgetvalue(result, row, OWN_SCHEMA)),
+                   .leaf_name = utf8_name(PQgetvalue(result, row, OWN_NAME))};
 
     if (table_is_selected(&exam->config->source, schema, name))
         exam->tables[exam->table_count++] =
             (ExaminedTable){.name = xstrdup(PQgetvalue(result, row, NAME)),
                             .schema = xstrdup(PQgetvalue(result, row, SCHEMA)),
-                            .topic = table_topic_name(&exam->config->sink, schema, name),
+                            .topic = table_topic_name(&exam->config->sink, &names),
                             .unlogged = result_bool(result, row, UNLOGGED),
                             .schema_usable = result_bool(result, row, SCHEMA_USABLE),
                             .readable = result_bool(result, row, READABLE),
@@ -62,6 +68,8 @@ static void add_table(Examination *exam, const PGresult *result, int row)
                             .toasts = result_bool(result, row, TOASTS)};
     free(schema);
     free(name);
+    free(names.leaf_schema);
+    free(names.leaf_name);
 }
 
 static int compare_tables(const void *a, const void *b)
@@ -77,7 +85,9 @@ static bool read_tables(Examination *exam, const Catalog *catalog, Error *error)
 {
     PGresult *result = connection_query(
         exam->connection, error,
-        "SELECT n.nspname, r.relname, c.oid::regclass, c.relnamespace::regnamespace,"
+        "SELECT n.nspname, r.relname, (SELECT nspname FROM pg_namespace WHERE oid = "
+        "c.relnamespace),"
+        " c.relname, c.oid::regclass, c.relnamespace::regnamespace,"
         " c.relpersistence = 'u', has_schema_privilege(c.relnamespace, 'USAGE'),"
         " has_table_privilege(c.oid, 'SELECT'), row_security_active(c.oid),"
         " EXISTS (SELECT FROM pg_index AS i WHERE " SQL_IS_KEY_INDEX "),"

@@ -86,6 +86,12 @@ typedef struct Piece {
     Bytes data;
 } Piece;
 
+/* An event's place among those that its transaction's summary counts, from 1. */
+typedef struct Rank {
+    uint64_t in_transaction;
+    uint64_t in_table;
+} Rank;
+
 typedef struct Event {
     Op op;
     const Table *table; /* NULL if the event is not about a table; OP_SCHEMA publishes it */
@@ -93,6 +99,7 @@ typedef struct Event {
     uint64_t xid;
     int64_t commit_time;
     Bytes origin;
+    Rank rank; /* zero unless the format publishes it */
 
     Row key;
     Row before;

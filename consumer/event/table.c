@@ -70,3 +70,13 @@ void table_free(void *pointer)
     free(table->leaf_name);
     free(table);
 }
+
+void column_details_free(ColumnDetail *details, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        free(details[i].base_type);
+        free(details[i].labels);
+        free(details[i].default_value);
+    }
+    free(details);
+}

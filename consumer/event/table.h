@@ -21,6 +21,15 @@ typedef struct Column {
     bool generated;
 } Column;
 
+/* What some formats need to know of a column, and the stream does not say. */
+typedef struct ColumnDetail {
+    char *base_type;     /* Column.type with its domains resolved, an array's element's too */
+    char *labels;        /* of an enum, with commas between them; else NULL */
+    char *default_value; /* an SQL expression, or NULL */
+} ColumnDetail;
+
+void column_details_free(ColumnDetail *details, size_t count);
+
 /* No string is NULL: the leaf's names are empty unless this is a partition. */
 typedef struct Table {
     uint32_t id; /* first, for IdMap */
@@ -52,6 +61,17 @@ bool table_refuse_excluded_key(const Table *table, const char *column, Error *er
 static inline bool table_is_leaf(const Table *table)
 {
     return table->leaf_name[0] != '\0';
+}
+
+/* The names of the table that holds the rows: a partition's own, and not its root's. */
+static inline const char *table_own_schema(const Table *table)
+{
+    return table_is_leaf(table) ? table->leaf_schema : table->schema;
+}
+
+static inline const char *table_own_name(const Table *table)
+{
+    return table_is_leaf(table) ? table->leaf_name : table->name;
 }
 
 static inline bool table_is_key_column(const Table *table, uint32_t column)

@@ -186,3 +186,40 @@ uint8_t *put_float4(uint8_t *at, float number)
 {
     return put_float(at, number, &float4_type);
 }
+
+static uint8_t *put_java_decimal(uint8_t *at, Decimal decimal)
+{
+    int count;
+    int leading_power;
+
+    for (; decimal.digits % 10 == 0; decimal.digits /= 10)
+        decimal.exponent++;
+    count = count_digits(decimal.digits);
+    leading_power = decimal.exponent + count - 1;
+    if (leading_power < -3 || leading_power >= 7) {
+        at = count > 1 ? put_with_point(at, decimal.digits, count, 1)
+                       : put_with_point(at, decimal.digits * 10, 2, 1);
+        *at++ = 'E';
+        return put_signed(at, leading_power);
+    }
+    if (leading_power < 0)
+        return put_with_point(at, decimal.digits, count - leading_power, 1);
+    for (; decimal.exponent >= 0; decimal.exponent--, count++)
+        decimal.digits *= 10;
+    return put_with_point(at, decimal.digits, count, leading_power + 1);
+}
+
+uint8_t *put_java_float(uint8_t *at, double number, bool single)
+{
+    const FloatType *type = single ? &float4_type : &float8_type;
+    Decimal decimal;
+
+    if (signbit(number))
+        *at++ = '-';
+    number = fabs(number);
+    if (number == 0)
+        return put_with_point(at, 0, 2, 1);
+    if (!find_short_decimal(number, type, &decimal))
+        decimal = search_decimal(number, type);
+    return put_java_decimal(at, decimal);
+}

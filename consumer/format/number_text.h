@@ -2,6 +2,7 @@
 #ifndef WALFERRY_FORMAT_NUMBER_TEXT_H
 #define WALFERRY_FORMAT_NUMBER_TEXT_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Enough for any one number. */
@@ -23,5 +24,8 @@ uint8_t *put_signed(uint8_t *at, int64_t number);
  */
 uint8_t *put_float8(uint8_t *at, double number);
 uint8_t *put_float4(uint8_t *at, float number);
+
+/* The same digits, laid out as Java does: "1.0", "1.5E10". */
+uint8_t *put_java_float(uint8_t *at, double number, bool single);
 
 #endif

@@ -1,4 +1,4 @@
-/* Reads back the value of a Kafka record, in either format. Safe on any input. */
+/* Reads back the value of a Kafka record, in any format. Safe on any input. */
 #ifndef WALFERRY_FORMAT_RECORD_H
 #define WALFERRY_FORMAT_RECORD_H
 
@@ -12,7 +12,7 @@ typedef enum RecordStatus {
 
 /* All zeroes is ready for use. Reuse one, and reading protobuf soon stops allocating. */
 typedef struct ParsedRecord {
-    /* Of a JSON record, only `op`, `large` and `piece` are filled: the rest is JSON already. */
+    /* Of a JSON record, only `op`, `large` and `piece` are filled, and of Debezium's nothing. */
     Event event;
     Bytes json; /* the record itself if it is JSON, else empty */
 

@@ -69,6 +69,33 @@ static bool read_piece(ParsedRecord *record, const json_t *object)
     return get_uint32(object, "index", &record->event.piece.index);
 }
 
+/* An envelope, a message or a transaction's boundary, with the schema wrapper or without. */
+static bool is_debezium(const json_t *object)
+{
+    const json_t *payload = json_object_get(object, "payload");
+
+    if (json_is_object(payload) && json_is_object(json_object_get(object, "schema")))
+        object = payload;
+    return json_is_object(json_object_get(object, "source")) ||
+           json_object_get(object, "data_collections") != NULL;
+}
+
+/* Debezium itself leaves DEL and C1 as they are, which valid JSON has only inside strings. */
+static Bytes escape_control_characters(Bytes json, Buffer *out)
+{
+    for (size_t i = 0; i < json.size; i++) {
+        uint8_t byte = json.data[i];
+
+        if (byte == 0xc2 && i + 1 < json.size && json.data[i + 1] < 0xa0)
+            buffer_printf(out, "\\u%04x", json.data[++i]);
+        else if (byte == 0x7f)
+            buffer_add_text(out, "\\u007f");
+        else if (byte >= ' ')
+            buffer_add_char(out, (char)byte);
+    }
+    return buffer_bytes(out);
+}
+
 static RecordStatus read_object(ParsedRecord *record, const json_t *object)
 {
     Bytes op;
@@ -88,13 +115,17 @@ RecordStatus record_parse_json(ParsedRecord *record, Bytes value)
     json_t *object;
     RecordStatus status;
 
-    if (has_control_characters(value))
-        return RECORD_MALFORMED;
     object = json_loadb((const char *)value.data, value.size, JSON_ALLOW_NUL, NULL);
     if (object == NULL)
         return RECORD_MALFORMED;
     record->json = value;
-    status = read_object(record, object);
+    if (is_debezium(object)) {
+        if (has_control_characters(value))
+            record->json = escape_control_characters(value, &record->text);
+        status = RECORD_READ;
+    } else {
+        status = has_control_characters(value) ? RECORD_MALFORMED : read_object(record, object);
+    }
     json_decref(object);
     return status;
 }

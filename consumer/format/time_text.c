@@ -149,6 +149,24 @@ uint8_t *put_sortable_timestamptz(uint8_t *at, int64_t micros)
     return put_moment(at, micros, DECIMALS_ALL, true);
 }
 
+uint8_t *put_iso_timestamptz(uint8_t *at, int64_t micros, int decimals)
+{
+    Date date = date_of(take_units(&micros, MICROS_PER_DAY));
+
+    if (date.year < 0 || date.year > 9999)
+        *at++ = date.year < 0 ? '-' : '+';
+    at = put_padded(at, magnitude_of(date.year), 4);
+    at = put_part(put_part(at, '-', date.month), '-', date.day);
+    *at++ = 'T';
+    at = put_clock(at, micros, DECIMALS_ALL);
+    for (int kept = 6; kept > decimals && at[-1] == '0'; kept--)
+        at--;
+    if (at[-1] == '.')
+        at--;
+    *at++ = 'Z';
+    return at;
+}
+
 static uint8_t *put_amount(uint8_t *at, int64_t amount, char unit)
 {
     if (amount == 0)

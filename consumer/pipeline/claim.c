@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "format/format.h"
 #include "observe/log.h"
 #include "observe/progress.h"
 #include "pipeline/checks.h"
@@ -122,15 +123,18 @@ static bool begin_pipeline(Session *session, Claimant *claimant, bool was_used, 
 /* So that subscribers can start before the first change comes. */
 static bool create_topics(Session *session, const Catalog *catalog, Error *error)
 {
+    bool by_leaf = format_in_use(&session->config->sink)->convention != NULL;
     char **topics = xcalloc(catalog->count, sizeof(char *));
     size_t count = 0;
     bool ok;
 
     for (size_t i = 0; i < catalog->count; i++) {
         const CatalogTable *table = &catalog->tables[i];
+        Table names = {.schema = table->schema, .name = table->name, .leaf_name = ""};
 
-        if (table->selected)
-            topics[count++] = table_topic_name(&session->config->sink, table->schema, table->name);
+        /* The catalog has no leaf's name, so a topic that goes by one is made when it is needed. */
+        if (table->selected && (table->id == table->root_id || !by_leaf))
+            topics[count++] = table_topic_name(&session->config->sink, &names);
     }
     ok = session->sink->ops->create_topics(session->sink, topics, count, error);
     while (count > 0)

@@ -2,157 +2,46 @@
 
 #include <stdlib.h>
 
-#include "base/id_map.h"
-#include "format/format.h"
-#include "observe/traffic.h"
-#include "pipeline/topic_names.h"
+#include "pipeline/router.h"
 
 /* Room for a piece's identity and table names; the rest is shared with its base64 in JSON. */
-enum { PIECE_FRAMING = 4096, MAX_PIECE = 512 * 1024, MAX_ROUTES = 100000 };
+enum { PIECE_FRAMING = 4096, MAX_PIECE = 512 * 1024 };
 
 /* Any role can choose a channel or a prefix, and no choice may make a record too big to send. */
 enum { MAX_NAME_KEY = 256 };
 
-typedef enum OwnTopic { NOTIFY, MESSAGES, SCHEMAS, TRANSACTIONS, LARGE, OWN_TOPICS } OwnTopic;
-
-static const struct {
-    const char *suffix;
-    TopicKind kind;
-} own_topics[OWN_TOPICS] = {
-    [NOTIFY] = {"notify", TOPIC_DATA},      [MESSAGES] = {"messages", TOPIC_DATA},
-    [SCHEMAS] = {"schemas", TOPIC_HISTORY}, [TRANSACTIONS] = {"transactions", TOPIC_SINGLE},
-    [LARGE] = {"large", TOPIC_SINGLE},
-};
-
-typedef struct Route {
-    uint32_t id;   /* the table's; first, for IdMap */
-    uint64_t hash; /* of the description that the topic was chosen for */
-    Topic *topic;
-    TrafficHandle traffic;
-} Route;
+/* A shorter value takes less room than the mark that it was omitted. */
+enum { LEAST_VALUE_LIMIT = 64 };
 
 struct Emitter {
-    const SinkConfig *config;
     Sink *sink;
     const Format *format;
-    IdMap routes;
-    Topic *own[OWN_TOPICS];
-    Buffer name; /* a channel or prefix, terminated for matching */
-    Buffer key;
-    Buffer value;
+    Surroundings around;
+    Router router;
+    Encoded encoded;
 };
 
-Emitter *emitter_new(const SinkConfig *config, Sink *sink)
+Emitter *emitter_new(const SinkConfig *config, Sink *sink, const char *database,
+                     Connection *catalog)
 {
     Emitter *emitter = xcalloc(1, sizeof(*emitter));
 
-    emitter->config = config;
     emitter->sink = sink;
-    emitter->format =
-        config->to_stdout || config->format == FORMAT_JSON ? &json_format : &protobuf_format;
+    emitter->format = format_in_use(config);
+    emitter->around = (Surroundings){.config = config, .database = database};
+    emitter->router = (Router){.around = &emitter->around, .sink = sink, .catalog = catalog};
     return emitter;
 }
 
 void emitter_free(Emitter *emitter)
 {
-    id_map_clear(&emitter->routes, free);
-    buffer_free(&emitter->name);
-    buffer_free(&emitter->key);
-    buffer_free(&emitter->value);
+    if (emitter == NULL)
+        return;
+    router_free(&emitter->router);
+    buffer_free(&emitter->encoded.key);
+    buffer_free(&emitter->encoded.value);
+    buffer_free(&emitter->encoded.headers);
     free(emitter);
-}
-
-static Topic *own_topic(Emitter *emitter, OwnTopic which, Error *error)
-{
-    if (emitter->own[which] == NULL) {
-        char *name = xprintf("%s-%s", emitter->config->topic_prefix, own_topics[which].suffix);
-
-        emitter->own[which] =
-            emitter->sink->ops->open_topic(emitter->sink, name, own_topics[which].kind, error);
-        free(name);
-    }
-    return emitter->own[which];
-}
-
-static Topic *open_table_topic(Emitter *emitter, const Table *table, Error *error)
-{
-    Sink *sink = emitter->sink;
-    char *name = table_topic_name(emitter->config, table->schema, table->name);
-    Topic *topic = sink->ops->open_topic(sink, name, TOPIC_DATA, error);
-
-    if (topic == NULL && sink->collision != NULL) {
-        char *other = describe_topic_owner(emitter->config, sink->collision);
-
-        error_set(error, ERROR_USAGE,
-                  "Kafka takes '.' and '_' for the same, so topic \"%s\" for table \"%s\".\"%s\" "
-                  "collides with topic \"%s\" of %s; give the first table a topic of its own under "
-                  "[routes]",
-                  name, table->schema, table->name, sink->collision, other);
-        free(other);
-    }
-    free(name);
-    return topic;
-}
-
-/* Its topic is NULL after an error. */
-static Route *table_route(Emitter *emitter, const Table *table, Error *error)
-{
-    Route *route = id_map_find(&emitter->routes, table->id);
-
-    if (route == NULL) {
-        /* Only a cache, which tables that come and go must not grow for ever. */
-        if (emitter->routes.count >= MAX_ROUTES)
-            id_map_clear(&emitter->routes, free);
-        route = xcalloc(1, sizeof(*route));
-        route->id = table->id;
-        id_map_add(&emitter->routes, route);
-    }
-    if (route->hash != table->hash || route->topic == NULL) {
-        route->hash = table->hash;
-        route->traffic = (TrafficHandle){0};
-        route->topic = open_table_topic(emitter, table, error);
-    }
-    return route;
-}
-
-/* The name only picks among topics that the configuration spells out. */
-static Topic *topic_by_name(Emitter *emitter, const Properties *routes, Bytes name,
-                            OwnTopic otherwise, Error *error)
-{
-    const char *text;
-    const char *routed;
-
-    buffer_reset(&emitter->name);
-    buffer_add(&emitter->name, name.data, name.size);
-    text = buffer_text(&emitter->name);
-    routed = routed_topic(routes, &text, 1);
-    if (routed == NULL)
-        return own_topic(emitter, otherwise, error);
-    return emitter->sink->ops->open_topic(emitter->sink, routed, TOPIC_DATA, error);
-}
-
-/* Sets `traffic` for an event that goes to its table's topic. */
-static Topic *topic_of(Emitter *emitter, const Event *event, TrafficHandle **traffic, Error *error)
-{
-    Route *route;
-
-    switch (event->op) {
-    case OP_NOTIFY:
-        return topic_by_name(emitter, &emitter->config->notify_routes, event->notification.channel,
-                             NOTIFY, error);
-    case OP_MESSAGE:
-        return topic_by_name(emitter, &emitter->config->message_routes, event->message.prefix,
-                             MESSAGES, error);
-    case OP_SCHEMA:
-    case OP_REWRITE:
-        return own_topic(emitter, SCHEMAS, error);
-    case OP_COMMIT:
-        return own_topic(emitter, TRANSACTIONS, error);
-    default:
-        route = table_route(emitter, event->table, error);
-        *traffic = &route->traffic;
-        return route->topic;
-    }
 }
 
 static bool goes_to_every_partition(Op op)
@@ -220,7 +109,7 @@ static bool encode_value(const Emitter *emitter, const Event *event, Buffer *buf
 
 static bool fits(const Record *record)
 {
-    return record->key.size + record->value.size <= record->topic->max_record;
+    return record_size(record) <= record->topic->max_record;
 }
 
 static bool fail_on_limit(const Topic *topic, Error *error)
@@ -245,7 +134,7 @@ static Event outline(const Event *event, Op op)
 static bool send_pieces(Emitter *emitter, const Event *event, Bytes whole, LargeRecord *large,
                         Error *error)
 {
-    Topic *topic = own_topic(emitter, LARGE, error);
+    Topic *topic = router_own_topic(&emitter->router, LARGE, error);
     Event piece = outline(event, OP_PIECE);
     Buffer key = {0};
     Buffer value = {0};
@@ -287,31 +176,94 @@ static bool replace_by_stub(Emitter *emitter, const Event *event, Record *record
 
     if (!send_pieces(emitter, event, record->value, &stub.large, error))
         return false;
-    if (!encode_value(emitter, &stub, &emitter->value, record))
+    if (!encode_value(emitter, &stub, &emitter->encoded.value, record))
         return fail_to_encode(event, error);
     return fits(record) || fail_on_limit(record->topic, error);
+}
+
+static bool encode_own(Emitter *emitter, const Event *event, const Destination *to, Record *record,
+                       Error *error)
+{
+    if (!choose_key(emitter, event, &emitter->encoded.key, record) ||
+        !encode_value(emitter, event, &emitter->encoded.value, record))
+        return fail_to_encode(event, error);
+    traffic_add(to->traffic, event, record_size(record));
+    return fits(record) || replace_by_stub(emitter, event, record, error);
+}
+
+/* `stub` is empty unless the whole value has been sent in pieces. */
+static bool encode_within(Emitter *emitter, const Event *event, size_t value_limit, Bytes stub,
+                          Record *record)
+{
+    Encoded *encoded = &emitter->encoded;
+
+    buffer_reset(&encoded->key);
+    buffer_reset(&encoded->value);
+    buffer_reset(&encoded->headers);
+    emitter->around.value_limit = value_limit;
+    if (!emitter->format->convention->encode(&emitter->around, event, encoded))
+        return false;
+    if (stub.size > 0)
+        buffer_printf(&encoded->headers, STUB_HEADER "%c%.*s%c", '\0', (int)stub.size, stub.data,
+                      '\0');
+    record->key = encoded->key.size > 0 ? buffer_bytes(&encoded->key) : (Bytes){0};
+    record->value = buffer_bytes(&encoded->value);
+    record->headers = buffer_bytes(&encoded->headers);
+    return true;
+}
+
+/* Sends the value in pieces, and leaves out the record's longest values until it fits. */
+static bool shorten(Emitter *emitter, const Event *event, Record *record, Error *error)
+{
+    Event stub = outline(event, OP_LARGE);
+    Buffer text = {0};
+    bool ok;
+
+    if (!send_pieces(emitter, event, record->value, &stub.large, error))
+        return false;
+    ok = emitter->format->encode_value(&stub, &text);
+    for (size_t limit = record->topic->max_record;
+         ok && !fits(record) && limit >= LEAST_VALUE_LIMIT; limit /= 2)
+        ok = encode_within(emitter, event, limit, buffer_bytes(&text), record);
+    buffer_free(&text);
+    if (!ok)
+        return fail_to_encode(event, error);
+    return fits(record) || fail_on_limit(record->topic, error);
+}
+
+static bool encode_by_convention(Emitter *emitter, const Event *event, const Destination *to,
+                                 Record *record, Error *error)
+{
+    emitter->around.prepared = to->prepared;
+    emitter->around.now = clock_wall_micros();
+    emitter->around.needs_key = record->topic->compacted;
+    if (!encode_within(emitter, event, SIZE_MAX, (Bytes){0}, record))
+        return fail_to_encode(event, error);
+    record->partition = event->key.count > 0 || event->table == NULL ? PARTITION_BY_KEY : 0;
+    traffic_add(to->traffic, event, record_size(record));
+    return fits(record) || shorten(emitter, event, record, error);
 }
 
 bool emitter_send(Emitter *emitter, const Event *event, Error *error)
 {
     Sink *sink = emitter->sink;
-    TrafficHandle *traffic = NULL;
-    Record record = {.topic = topic_of(emitter, event, &traffic, error)};
+    Destination to;
+    Record record = {0};
+    bool repeats;
 
-    if (record.topic == NULL)
+    if (!router_find(&emitter->router, event, &to, error))
         return false;
-    if (!choose_key(emitter, event, &emitter->key, &record) ||
-        !encode_value(emitter, event, &emitter->value, &record))
-        return fail_to_encode(event, error);
-    traffic_add(traffic, event, record.key.size + record.value.size);
-    if ((!fits(&record) && !replace_by_stub(emitter, event, &record, error)) ||
+    record.topic = to.topic;
+    if (!(to.convention != NULL ? encode_by_convention(emitter, event, &to, &record, error)
+                                : encode_own(emitter, event, &to, &record, error)) ||
         !sink->ops->send(sink, &record, NULL, error))
         return false;
-    while (goes_to_every_partition(event->op) && ++record.partition < record.topic->partitions) {
+    repeats = emitter->format->convention == NULL && goes_to_every_partition(event->op);
+    while (repeats && ++record.partition < record.topic->partitions) {
         if (!sink->ops->send(sink, &record, NULL, error))
             return false;
     }
-    buffer_reset(&emitter->value);
+    buffer_reset(&emitter->encoded.value);
     record.value = (Bytes){0};
     return event->op != OP_DELETE || event->keyless || !sink->keyed ||
            sink->ops->send(sink, &record, NULL, error);

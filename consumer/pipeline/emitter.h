@@ -4,10 +4,13 @@
 
 #include "event/event.h"
 #include "sink/sink.h"
+#include "source/connection.h"
 
 typedef struct Emitter Emitter;
 
-Emitter *emitter_new(const SinkConfig *config, Sink *sink);
+/* Borrows all four. `catalog` is for a format that needs to know more of a table. */
+Emitter *emitter_new(const SinkConfig *config, Sink *sink, const char *database,
+                     Connection *catalog);
 void emitter_free(Emitter *emitter);
 
 /* Sends one event, whose identity is complete, and the tombstone that follows a delete. */

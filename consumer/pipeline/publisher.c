@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "format/format.h"
 #include "observe/log.h"
 #include "observe/traffic.h"
 #include "position/guard.h"
@@ -17,7 +16,15 @@ enum { KEY_SHOWN = 300 };
 void publisher_open(Publisher *publisher, Session *session)
 {
     *publisher = (Publisher){.session = session,
-                             .emitter = emitter_new(&session->config->sink, session->sink)};
+                             .convention = format_in_use(&session->config->sink)->convention};
+}
+
+void publisher_connect(Publisher *publisher, Connection *catalog)
+{
+    Session *session = publisher->session;
+
+    publisher->emitter =
+        emitter_new(&session->config->sink, session->sink, session->server.database, catalog);
 }
 
 void publisher_close(Publisher *publisher)
@@ -85,6 +92,10 @@ static bool send_key_change(Publisher *publisher, Event *update, Error *error)
     removal.old_key = removal.after = (Row){0};
     update->op = OP_INSERT;
     update->before = (Row){0};
+    if (update->rank.in_transaction > 0) {
+        update->rank.in_transaction++;
+        update->rank.in_table++;
+    }
     return send_event(publisher, &removal, error) && send_event(publisher, update, error);
 }
 
@@ -150,6 +161,32 @@ static bool on_begin(void *context, const Event *transaction, Error *error)
     return true;
 }
 
+/* A convention counts each partition apart, messages under empty names, and no notification. */
+static void count_event(Publisher *publisher, Event *event)
+{
+    const Table *table = event->table;
+    uint64_t events = event->old_key.count > 0 ? 2 : 1;
+
+    if (publisher->convention == NULL)
+        tally_add(&publisher->tally, table != NULL ? table->schema : NULL,
+                  table != NULL ? table->name : NULL, events);
+    else if (table != NULL)
+        event->rank =
+            tally_add(&publisher->tally, table_own_schema(table), table_own_name(table), events);
+    else if (event->op == OP_MESSAGE && event->message.transactional)
+        event->rank = tally_add(&publisher->tally, "", "", events);
+}
+
+static bool announce_transaction(Publisher *publisher, const Event *first, Error *error)
+{
+    Event begin = publisher->transaction;
+
+    begin.op = OP_COMMIT;
+    begin.id.ordinal = first->id.ordinal;
+    begin.summary = (Summary){0};
+    return send_event(publisher, &begin, error);
+}
+
 static bool on_event(void *context, Event *event, Error *error)
 {
     Publisher *publisher = context;
@@ -161,7 +198,7 @@ static bool on_event(void *context, Event *event, Error *error)
         return true;
     /* The summary of a split transaction also counts what a predecessor published. */
     if (publisher->session->config->sink.transactions && event->op != OP_REWRITE)
-        tally_add(&publisher->tally, event->table, event->old_key.count > 0 ? 2 : 1);
+        count_event(publisher, event);
     if (publisher->next_ordinal == ALL_PUBLISHED)
         return true;
     if (!continues_change) {
@@ -171,6 +208,8 @@ static bool on_event(void *context, Event *event, Error *error)
             return false;
         publisher->next_ordinal = event->id.ordinal + 1;
     }
+    if (event->rank.in_transaction == 1 && !announce_transaction(publisher, event, error))
+        return false;
     return send_change(publisher, event, error);
 }
 

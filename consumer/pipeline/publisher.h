@@ -5,6 +5,7 @@
 #ifndef WALFERRY_PIPELINE_PUBLISHER_H
 #define WALFERRY_PIPELINE_PUBLISHER_H
 
+#include "format/format.h"
 #include "observe/metrics.h"
 #include "pipeline/emitter.h"
 #include "pipeline/session.h"
@@ -15,7 +16,8 @@
 typedef struct Publisher {
     Session *session;
     Emitter *emitter;
-    Copier *copier; /* not ours; NULL if nothing is ever copied */
+    const Convention *convention; /* the format's, or NULL */
+    Copier *copier;               /* not ours; NULL if nothing is ever copied */
 
     /* Called before each change of a transaction: the only place where it may be split. */
     bool (*between_changes)(void *context, Error *error);
@@ -32,6 +34,10 @@ typedef struct Publisher {
 } Publisher;
 
 void publisher_open(Publisher *publisher, Session *session);
+
+/* Needed before any event. The connection is not ours, and is for questions about tables. */
+void publisher_connect(Publisher *publisher, Connection *catalog);
+
 void publisher_close(Publisher *publisher);
 
 EventHandler publisher_handler(Publisher *publisher);

@@ -239,6 +239,7 @@ static bool start_reading(Pump *pump, Error *error)
 
     if (!monitor_open(&pump->monitor, session, error))
         return false;
+    publisher_connect(&pump->publisher, pump->monitor.connection);
     pump->decoder = plugin->open_decoder(&config->source, pump->monitor.connection,
                                          publisher_handler(&pump->publisher));
     feed = (config->source.transport == TRANSPORT_STREAM ? stream_open : peek_open)(

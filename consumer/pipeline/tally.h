@@ -11,8 +11,8 @@ typedef struct Tally {
     size_t table_count;
 } Tally;
 
-/* `table` is NULL for notifications and messages. */
-void tally_add(Tally *tally, const Table *table, uint64_t events);
+/* The names are NULL for notifications and messages. Returns the first event's rank. */
+Rank tally_add(Tally *tally, const char *schema, const char *table, uint64_t events);
 
 static inline Summary tally_summary(const Tally *tally)
 {

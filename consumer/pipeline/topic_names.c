@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/buffer.h"
+#include "format/format.h"
 #include "pattern.h"
 
 enum { MAX_TOPIC_LENGTH = 249, HASH_LENGTH = 18 };
@@ -31,17 +31,23 @@ const char *routed_topic(const Properties *routes, const char *const *names, int
     return NULL;
 }
 
-char *table_topic_name(const SinkConfig *config, const char *schema, const char *table)
+char *table_topic_name(const SinkConfig *config, const Table *table)
 {
-    const char *names[] = {schema, table};
+    const Convention *convention = format_in_use(config)->convention;
+    const char *names[] = {table->schema, table->name};
     const char *routed = routed_topic(&config->routes, names, 2);
     Buffer topic = {0};
 
     if (routed != NULL)
         return xstrdup(routed);
-    buffer_add_text(&topic, config->topic_prefix);
-    add_escaped(&topic, schema);
-    add_escaped(&topic, table);
+    if (convention != NULL) {
+        convention->add_topic_name(&topic, config->topic_prefix, table_own_schema(table),
+                                   table_own_name(table));
+    } else {
+        buffer_add_text(&topic, config->topic_prefix);
+        add_escaped(&topic, table->schema);
+        add_escaped(&topic, table->name);
+    }
     if (topic.size > MAX_TOPIC_LENGTH) {
         uint64_t hash = bytes_hash(HASH_START, buffer_bytes(&topic));
 
@@ -68,6 +74,8 @@ static bool is_table_topic(const SinkConfig *config, const char *topic)
     if (rest == NULL || rest[0] != '.')
         return false;
     dot = strchr(rest + 1, '.');
+    if (format_in_use(config)->convention != NULL)
+        return dot != NULL; /* whose names may keep their dots */
     return dot == NULL ? strlen(topic) == MAX_TOPIC_LENGTH : strchr(dot + 1, '.') == NULL;
 }
 
@@ -82,8 +90,13 @@ static bool has_route_to(const Properties *routes, const char *topic)
 
 bool is_event_topic(const SinkConfig *config, const char *topic)
 {
+    const Convention *convention = format_in_use(config)->convention;
     const char *rest = after_prefix(config, topic);
 
+    if (convention != NULL && rest != NULL &&
+        (strcmp(rest, convention->message_suffix) == 0 ||
+         strcmp(rest, convention->transaction_suffix) == 0))
+        return true;
     if (has_route_to(&config->routes, topic) || has_route_to(&config->notify_routes, topic) ||
         has_route_to(&config->message_routes, topic))
         return true;
@@ -100,6 +113,8 @@ char *describe_topic_owner(const SinkConfig *config, const char *topic)
 
     if (!is_table_topic(config, topic))
         return xstrdup("something else");
+    if (format_in_use(config)->convention != NULL)
+        return xstrdup("another table");
     buffer_add_text(&table, "table \"");
     for (const char *c = after_prefix(config, topic) + 1; *c != '\0'; c++) {
         if (*c == '-' && strspn(c + 1, "0123456789abcdef") >= 2) {

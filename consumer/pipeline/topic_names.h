@@ -3,16 +3,18 @@
 #define WALFERRY_PIPELINE_TOPIC_NAMES_H
 
 #include "config/config.h"
+#include "event/table.h"
 
 /* The topic of the first route that matches a name of so many parts, or NULL. */
 const char *routed_topic(const Properties *routes, const char *const *names, int parts);
 
-/* The topic of a table: its route's, or <prefix>.<schema>.<table>. The caller frees it. */
-char *table_topic_name(const SinkConfig *config, const char *schema, const char *table);
+/* Its route's, or <prefix>.<schema>.<table>. Reads only the table's names. The caller frees it. */
+char *table_topic_name(const SinkConfig *config, const Table *table);
 
 /*
  * Whether this pipeline would publish events to the topic: a table's, a route's, or one of
- * -notify, -messages, -schemas and -transactions. Not -state, -requests or -large.
+ * -notify, -messages, -schemas and -transactions, by whatever name the format gives it. Not -state,
+ * -requests or -large.
  */
 bool is_event_topic(const SinkConfig *config, const char *topic);
 

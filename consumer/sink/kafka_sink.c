@@ -284,17 +284,55 @@ static int32_t partition_of(const KafkaTopic *topic, const Record *record)
                                             topic->base.partitions, NULL, NULL);
 }
 
+static rd_kafka_headers_t *make_headers(Bytes list)
+{
+    rd_kafka_headers_t *headers = rd_kafka_headers_new(1);
+    const char *end = (const char *)list.data + list.size;
+
+    for (const char *name = (const char *)list.data; name < end;) {
+        const char *value = name + strlen(name) + 1;
+
+        (void)rd_kafka_header_add(headers, name, -1, value, -1); /* fails only if read-only */
+        name = value + strlen(value) + 1;
+    }
+    return headers;
+}
+
+static rd_kafka_resp_err_t enqueue(KafkaClient *client, const KafkaTopic *topic,
+                                   const Record *record, bool locate)
+{
+    int32_t partition = partition_of(topic, record);
+    void *opaque = locate ? client : NULL;
+    rd_kafka_headers_t *headers;
+    rd_kafka_resp_err_t code;
+
+    if (record->headers.size == 0) {
+        if (rd_kafka_produce(topic->handle, partition, RD_KAFKA_MSG_F_COPY,
+                             (void *)record->value.data, record->value.size, record->key.data,
+                             record->key.size, opaque) != 0)
+            return rd_kafka_last_error();
+        return RD_KAFKA_RESP_ERR_NO_ERROR;
+    }
+    headers = make_headers(record->headers);
+    code =
+        rd_kafka_producev(client->handle, RD_KAFKA_V_RKT(topic->handle),
+                          RD_KAFKA_V_PARTITION(partition), RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
+                          RD_KAFKA_V_VALUE((void *)record->value.data, record->value.size),
+                          RD_KAFKA_V_KEY(record->key.data, record->key.size),
+                          RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_OPAQUE(opaque), RD_KAFKA_V_END);
+    if (code != RD_KAFKA_RESP_ERR_NO_ERROR)
+        rd_kafka_headers_destroy(headers);
+    return code;
+}
+
 static bool produce(KafkaSink *sink, const Record *record, bool locate, Error *error)
 {
     KafkaClient *client = sink->producer;
     const KafkaTopic *topic = (const KafkaTopic *)record->topic;
+    rd_kafka_resp_err_t code;
 
     /* A refused record does not spoil the transaction, so the result must never be ignored. */
-    while (rd_kafka_produce(topic->handle, partition_of(topic, record), RD_KAFKA_MSG_F_COPY,
-                            (void *)record->value.data, record->value.size, record->key.data,
-                            record->key.size, locate ? client : NULL) != 0) {
-        rd_kafka_resp_err_t code = rd_kafka_last_error();
-
+    while ((code = enqueue(client, topic, record, locate)) != RD_KAFKA_RESP_ERR_NO_ERROR) {
         if (code != RD_KAFKA_RESP_ERR__QUEUE_FULL) {
             sink->broken = true;
             return kafka_fail(client, code, error, "cannot publish to \"%s\"", topic->base.name);
@@ -330,8 +368,7 @@ static bool send_record(Sink *base, const Record *record, int64_t *offset, Error
     KafkaSink *sink = (KafkaSink *)base;
 
     if ((!sink->in_transaction && !begin(sink, error)) ||
-        !make_room(sink, (KafkaTopic *)record->topic, record->key.size + record->value.size,
-                   error) ||
+        !make_room(sink, (KafkaTopic *)record->topic, record_size(record), error) ||
         !produce(sink, record, offset != NULL, error))
         return false;
     if (offset == NULL)
@@ -348,7 +385,7 @@ static bool send_record(Sink *base, const Record *record, int64_t *offset, Error
 
 static bool put_state(Sink *base, Bytes key, Bytes value, Error *error)
 {
-    Record record = {((KafkaSink *)base)->state_topic, 0, key, value};
+    Record record = {.topic = ((KafkaSink *)base)->state_topic, .key = key, .value = value};
 
     return send_record(base, &record, NULL, error);
 }

@@ -21,7 +21,7 @@ typedef enum TopicKind {
 typedef struct Topic {
     char *name;
     int32_t partitions;
-    size_t max_record; /* key and value together */
+    size_t max_record; /* by record_size() */
     bool compacted;    /* refuses records that have no key */
 } Topic;
 
@@ -34,7 +34,14 @@ typedef struct Record {
     int32_t partition;
     Bytes key;
     Bytes value;
+    Bytes headers; /* names and values in turn, each ending in NUL; they slow a record down */
 } Record;
+
+/* What counts against a topic's limit. A header's framing is less than half of its text. */
+static inline size_t record_size(const Record *record)
+{
+    return record->key.size + record->value.size + record->headers.size * 3 / 2;
+}
 
 /* Returns whether the record is the last of its commit. */
 typedef bool (*StateVisitor)(void *context, Bytes key, Bytes value);

@@ -394,6 +394,8 @@ static void list_options(const SourceConfig *config, AddOption add, Buffer *sql)
     print_to(max_row_bytes, sizeof(max_row_bytes), "%" PRId64, config->max_row_size);
     for (size_t i = 0; i < LENGTH_OF(options); i++)
         add(sql, options[i][0], options[i][1]);
+    if (config->truncate_by_leaf)
+        add(sql, "truncate_by_leaf", "on");
 }
 
 const Plugin walferry_plugin = {

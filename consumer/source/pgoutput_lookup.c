@@ -28,7 +28,7 @@ static bool read_next_xid(Connection *connection, uint64_t *xid, Error *error)
  * A commit is streamed before it is visible, and it may be the one that made or changed the table.
  * If we may be the synchronous standby that it waits for, we cannot wait for it in turn.
  */
-static bool await_visibility(Connection *connection, uint64_t xid, Error *error)
+bool await_visibility(Connection *connection, uint64_t xid, Error *error)
 {
     Millis complain_at = clock_now() + VISIBILITY_COMPLAINT;
 

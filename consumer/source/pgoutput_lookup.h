@@ -24,4 +24,7 @@ typedef struct Lookup {
 
 Lookup lookup_on(Connection *connection);
 
+/* Returns once the catalog shows what this streamed transaction did. */
+bool await_visibility(Connection *connection, uint64_t xid, Error *error) MUST_CHECK;
+
 #endif

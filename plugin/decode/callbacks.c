@@ -311,7 +311,9 @@ send_truncate(Session *session, uint64 ordinal, int nrelations, Relation relatio
 
 		if (!table->selected)
 			continue;
-		if (table->root != table->relid && (!is_leaf || list_member_oid(roots, table->root)))
+		if (session->options.truncate_by_leaf
+				? !is_leaf
+				: table->root != table->relid && (!is_leaf || list_member_oid(roots, table->root)))
 			continue;
 		table_cache_announce(session->tables, table, &session->frame);
 		truncate.table_ids[truncate.n_table_ids++] = table->relid;

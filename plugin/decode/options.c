@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "commands/defrem.h"
+#include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/varlena.h"
 
@@ -105,6 +106,13 @@ parse_max_row_bytes(Options *options, const OptionSpec *spec, const char *value)
 					 psprintf("it is not a size from 1 to %d bytes", ENTRY_SIZE_LIMIT));
 }
 
+static void
+parse_truncate_by_leaf(Options *options, const OptionSpec *spec, const char *value)
+{
+	if (!parse_bool(value, &options->truncate_by_leaf))
+		reject_value(spec, value, "it is not a Boolean");
+}
+
 static const OptionSpec specs[] = {
 	{"proto_version", parse_proto_version, "1", 0, 0},
 	{"tables", parse_patterns, "public.orders, audit.*", offsetof(Options, tables), 2},
@@ -118,6 +126,7 @@ static const OptionSpec specs[] = {
 	{"max_row_bytes", parse_max_row_bytes, "256MB", 0, 0},
 	{"message_prefixes", parse_patterns, "outbox, audit.*", offsetof(Options, message_prefixes), 1},
 	{"notify_channels", parse_patterns, "jobs, cache_*", offsetof(Options, notify_channels), 1},
+	{"truncate_by_leaf", parse_truncate_by_leaf, "on", 0, 0},
 };
 
 static const OptionSpec *

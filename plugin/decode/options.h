@@ -32,6 +32,7 @@ typedef struct Options
 	const char *notify_channels;
 
 	bool operations[OPERATION_COUNT];
+	bool truncate_by_leaf;
 	int max_row_bytes;
 } Options;
 

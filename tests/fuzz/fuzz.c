@@ -56,6 +56,62 @@ static void encode(const Format *format, const Event *event)
     buffer_free(&value);
 }
 
+static void check_headers(Buffer *headers)
+{
+    const char *name = buffer_text(headers);
+    const char *end = name + headers->size;
+
+    while (name < end) {
+        const char *value = name + strlen(name) + 1;
+
+        assert(value < end);
+        if (strcmp(value, "unchanged") != 0 && strcmp(value, "omitted") != 0)
+            check_json(bytes_of(value));
+        name = value + strlen(value) + 1;
+    }
+    assert(name == end);
+}
+
+/* A column's name stands in for its default, so that the input reaches that parser too. */
+static void *prepare(const Convention *convention, const Surroundings *around, const Table *table)
+{
+    ColumnDetail *details = xcalloc(table->column_count, sizeof(*details));
+    void *prepared;
+
+    for (size_t i = 0; i < table->column_count; i++)
+        details[i] = (ColumnDetail){.base_type = table->columns[i].type,
+                                    .default_value = table->columns[i].name};
+    prepared = convention->prepare(around, table, details);
+    free(details);
+    return prepared;
+}
+
+static void encode_by_convention(const Convention *convention, const Event *event, bool plain)
+{
+    SinkConfig config = {.topic_prefix = "fuzz", .schema_wrapper = !plain};
+    Surroundings around = {
+        .config = &config, .database = "db", .needs_key = !plain, .value_limit = plain ? 8 : 4096};
+    void *prepared;
+    Encoded out = {0};
+
+    if (!convention->covers(event))
+        return;
+    around.prepared = prepared =
+        event->table != NULL ? prepare(convention, &around, event->table) : NULL;
+    if (convention->encode(&around, event, &out)) {
+        assert(out.key.size > 0 || !around.needs_key);
+        if (out.key.size > 0)
+            check_json(buffer_bytes(&out.key));
+        check_json(buffer_bytes(&out.value));
+        check_headers(&out.headers);
+    }
+    if (prepared != NULL)
+        convention->release(prepared);
+    buffer_free(&out.key);
+    buffer_free(&out.value);
+    buffer_free(&out.headers);
+}
+
 static bool on_begin(void *context, const Event *transaction, Error *error)
 {
     bool *in_transaction = context;
@@ -75,6 +131,8 @@ static bool on_event(void *context, Event *event, Error *error)
     assert(*in_transaction);
     encode(&protobuf_format, event);
     encode(&json_format, event);
+    encode_by_convention(debezium_format.convention, event, true);
+    encode_by_convention(debezium_format.convention, event, false);
     if (event->table != NULL) {
         encode(&protobuf_format, &schema);
         encode(&json_format, &schema);

@@ -24,7 +24,7 @@ bool next_part(Bytes *input, Bytes *part);
 /* Aborts unless the text is one JSON value on one line. */
 void check_json(Bytes text);
 
-/* Writes each event in both formats, and aborts on one that is outside a transaction. */
+/* Writes each event in every format, and aborts on one that is outside a transaction. */
 EventHandler checking_handler(bool *in_transaction);
 
 /* Gives each part to a decoder that has that handler, and closes it. */

@@ -1,4 +1,4 @@
-/* A session's frames, through the decoder and both formats. */
+/* A session's frames, through the decoder and every format. */
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,4 +1,4 @@
-/* A session's pgoutput messages, through the decoder and both formats, with a made-up catalog. */
+/* A session's pgoutput messages, through the decoder and every format, with a made-up catalog. */
 #include "fuzz.h"
 #include "source/pgoutput.h"
 

@@ -1,0 +1,203 @@
+"""sink.format = debezium, with no Debezium. test_debezium_format.py compares with a real one."""
+
+import base64
+import json
+from typing import Any
+
+import pytest
+
+from debezium_cases import VALUES, create_type_tables, fill_type_tables, payload
+from harness import Pipeline
+from harness.records import Record
+
+UNAVAILABLE = "__debezium_unavailable_value"
+
+
+@pytest.fixture(autouse=True)
+def use_format(pipeline: Pipeline) -> None:
+    pipeline.settings |= {"sink.format": "debezium", "sink.schema_wrapper": "off"}
+
+
+def publish(pipeline: Pipeline, changes: str, table: str = "t") -> list[Record]:
+    pipeline.start()
+    pipeline.db.psql(changes)
+    pipeline.wait()
+    return pipeline.kafka.read(pipeline.topic(table))
+
+
+def ops(records: list[Record]) -> list[str | None]:
+    return [record.value and payload(record)["op"] for record in records]
+
+
+def own_events(pipeline: Pipeline, suffix: str) -> list[dict[str, Any]]:
+    return [json.loads(record.value) for record in pipeline.kafka.read(pipeline.prefix + suffix)]
+
+
+def test_key_change_with_wrapper(pipeline: Pipeline) -> None:
+    del pipeline.settings["sink.schema_wrapper"]
+    pipeline.db.sql("CREATE TABLE t (id serial PRIMARY KEY, a text NOT NULL, b int)")
+    records = publish(pipeline, "INSERT INTO t (a, b) VALUES ('x', 5); UPDATE t SET id = 2;")
+
+    assert ops(records) == ["c", "d", None, "c"]
+    assert records[0].key.decode() == (
+        '{"schema":{"type":"struct","fields":[{"type":"int32","optional":false,"default":0,'
+        f'"field":"id"}}],"optional":false,"name":"{pipeline.topic("t")}.Key"}},'
+        '"payload":{"id":1}}'
+    )
+    assert records[0].key == records[1].key == records[2].key != records[3].key
+    moved = (("__debezium.newkey", b'{"id":2}'),)
+    assert [r.headers for r in records] == [(), moved, moved, (("__debezium.oldkey", b'{"id":1}'),)]
+    assert payload(records[1])["before"] == {"id": 1, "a": "", "b": None}
+    source = json.loads(records[0].value)["schema"]["fields"][2]
+    assert all(isinstance(field["optional"], bool) for field in source["fields"])
+    assert [line["payload"]["op"] for line in pipeline.tail()] == ["c", "d", "c"]
+
+
+@pytest.mark.parametrize("plugin", ["walferry", "pgoutput"])
+def test_every_type_is_the_same_copied_and_streamed(pipeline: Pipeline, plugin: str) -> None:
+    pipeline.settings |= {"snapshot.mode": "initial", "source.plugin": plugin}
+    create_type_tables(pipeline.db)
+    fill_type_tables(pipeline.db, 0)
+    pipeline.start()
+    pipeline.wait()
+    fill_type_tables(pipeline.db, 100)
+    pipeline.wait()
+
+    records = pipeline.kafka.read(pipeline.topic("nullable"))
+    rows = [payload(record)["after"] | {"id": 0} for record in records]
+    half = len(rows) // 2
+    assert ops(records) == ["r"] * half + ["c"] * half
+    assert rows[:half] == rows[half:]
+    assert not any(record.headers for record in records)
+    assert [name for name in VALUES if rows[0][name] is None] == []
+    assert [row["numeric(10,2)"] for row in rows[:3]] == ["AA==", "MDk=", "z8c="]
+    assert base64.b64decode(rows[3]["numeric(200,0)"]) == (1 - 10**200).to_bytes(84, signed=True)
+    assert rows[2]["numeric"] == {"scale": 1, "value": "Dw=="}
+    assert (rows[0]["cost"], rows[0]["moment"]) == ("Bdw=", 1478260290123)
+    assert rows[4]["timestamptz"] == "-0043-03-15T12:00:00.000000Z"
+    assert rows[1]["interval"] == 37091106780000
+
+
+def test_values_with_no_form_are_in_headers(pipeline: Pipeline) -> None:
+    pipeline.db.sql("""
+        CREATE TABLE t (id numeric PRIMARY KEY, n numeric(5,2), grid int[], big text, f real[],
+                        pair box, d int DEFAULT 3);
+        ALTER TABLE t ALTER big SET STORAGE EXTERNAL, ALTER f SET STORAGE EXTERNAL""")
+    first, update, zero = publish(
+        pipeline,
+        """INSERT INTO t VALUES ('NaN', 'NaN', '{{1,2},{3,4}}', repeat('x', 4000),
+                                 array_fill(1, '{1000}'), '(1,1),(0,0)', NULL);
+           UPDATE t SET n = 1, grid = NULL; INSERT INTO t (id) VALUES (0);""",
+    )
+
+    after = payload(first)["after"]
+    assert (after["n"], after["grid"], after["d"]) == (None, [1, 2, 3, 4], None)
+    assert after["pair"] == "(1,1),(0,0)"
+    assert dict(first.headers) == {
+        "__walferry.after.id": b'"NaN"',
+        "__walferry.after.n": b'"NaN"',
+        "__walferry.after.grid": b"[[1,2],[3,4]]",
+    }
+    assert first.key == update.key != zero.key
+    assert (payload(update)["after"]["big"], payload(update)["after"]["f"]) == (UNAVAILABLE, None)
+    assert dict(update.headers)["__walferry.after.f"] == b"unchanged"
+
+
+def test_large_rows_stay_readable(pipeline: Pipeline) -> None:
+    pipeline.settings |= {"source.max_row_size": "4MB", "source.oversize": "omit"}
+    pipeline.db.sql("CREATE TABLE t (id int PRIMARY KEY, small text, big text)")
+    records = publish(
+        pipeline,
+        "INSERT INTO t VALUES (1, 'a', repeat('x', 2000000)), (2, 'a', repeat('x', 5000000))",
+    )
+
+    for number, record in enumerate(records, 1):
+        assert payload(record)["after"] == {"id": number, "small": "a", "big": UNAVAILABLE}
+        assert dict(record.headers)["__walferry.after.big"] == b"omitted"
+    assert ["__walferry.large" in dict(record.headers) for record in records] == [True, False]
+    assert [line["after"]["big"] for line in pipeline.tail()] == ["x" * 2000000, UNAVAILABLE]
+
+
+@pytest.mark.parametrize("plugin", ["walferry", "pgoutput"])
+def test_partitions_and_transactions(pipeline: Pipeline, plugin: str) -> None:
+    pipeline.settings |= {"sink.transactions": "on", "sink.partitions": 2, "source.plugin": plugin}
+    pipeline.db.sql("""
+        CREATE TABLE t (id int PRIMARY KEY) PARTITION BY LIST (id);
+        CREATE TABLE "a.é" PARTITION OF t FOR VALUES IN (1, 3);
+        CREATE TABLE b PARTITION OF t FOR VALUES IN (2)""")
+    changes = "INSERT INTO t VALUES (1), (2); UPDATE t SET id = 3 WHERE id = 1; TRUNCATE t;"
+    records = publish(pipeline, f"BEGIN; {changes} COMMIT;", "b")
+
+    assert sorted((r.key or b"", payload(r)["op"]) for r in records) == [
+        (b"", "t"),
+        (b'{"id":2}', "c"),
+    ]
+    assert pipeline.topic("public.a._") in pipeline.topics()
+    assert pipeline.topic("t") not in pipeline.topics()
+    lines = sorted(pipeline.tail(), key=lambda line: line["transaction"]["total_order"])
+    assert [line["transaction"]["total_order"] for line in lines] == [1, 2, 3, 4, 5, 6]
+    ranks = [
+        e["transaction"]["data_collection_order"] for e in lines if e["source"]["table"] != "b"
+    ]
+    assert ranks == [1, 2, 3, 4]
+    begin, end = pipeline.tail("--topic", f"{pipeline.prefix}.transaction")
+    assert (begin["status"], end["status"], end["event_count"]) == ("BEGIN", "END", 6)
+    assert begin["id"] == end["id"] == lines[0]["transaction"]["id"]
+    assert end["data_collections"] == [
+        {"data_collection": "public.a.é", "event_count": 4},
+        {"data_collection": "public.b", "event_count": 2},
+    ]
+
+
+def test_other_events_stay_off_table_topics(pipeline: Pipeline) -> None:
+    pipeline.settings |= {
+        "snapshot.mode": "initial",
+        "source.message_prefixes": "box",
+        "source.notify_channels": "jobs",
+    }
+    pipeline.db.sql("CREATE EXTENSION walferry; CREATE TABLE t (n int); INSERT INTO t VALUES (1)")
+    records = publish(
+        pipeline,
+        "SELECT walferry.notify('jobs', 'go'), pg_logical_emit_message(true, 'box', 'hi')",
+    )
+
+    assert [(record.key, payload(record)["op"]) for record in records] == [(None, "r")]
+    marks = [event["op"] for event in own_events(pipeline, "-schemas")]
+    assert marks == ["truncate", "snapshot_start", "schema", "snapshot_end"]
+    assert [event["payload"] for event in own_events(pipeline, "-notify")] == ["go"]
+    (message,) = pipeline.kafka.read(f"{pipeline.prefix}.message")
+    assert message.key == b'{"prefix":"box"}'
+    assert payload(message)["message"] == {"prefix": "box", "content": "aGk="}
+    assert sorted(line["op"] for line in pipeline.tail()) == ["m", "notify", "r"]
+
+
+def test_compacted_topic_gets_keys_and_tail_reads_debeziums_own(pipeline: Pipeline) -> None:
+    pipeline.kafka.create(pipeline.topic("t"), config={"cleanup.policy": "compact"})
+    pipeline.db.sql("CREATE TABLE t (n int)")
+    records = publish(pipeline, "INSERT INTO t VALUES (1), (1); TRUNCATE t;")
+    assert ops(records) == ["c", "c", "t"]
+    assert len({record.key for record in records}) == 3
+
+    producer = pipeline.kafka.producer()
+    producer.produce(pipeline.topic("t"), '{"after":"\x7f\x85","source":{}}'.encode(), b"k")
+    producer.flush()
+    assert pipeline.tail()[-1]["after"] == "\x7f\x85"
+
+
+def test_new_table_is_looked_up_under_a_lock(pipeline: Pipeline) -> None:
+    """The table comes with its first row, and is locked again before that is published."""
+    pipeline.settings["sink.schema_wrapper"] = "on"
+    daemon = pipeline.start()
+    daemon.kill()
+    pipeline.db.sql("""
+        CREATE TYPE mood AS ENUM ('a', 'b'); CREATE DOMAIN moods AS mood[];
+        CREATE TABLE t (id uuid DEFAULT gen_random_uuid() PRIMARY KEY, m moods);
+        INSERT INTO t (m) VALUES ('{b}')""")
+    with pipeline.db.connect() as holder, holder.transaction():
+        holder.execute("LOCK TABLE t")
+        (record,) = publish(pipeline, "SELECT 1")
+
+    key, moods = json.loads(record.value)["schema"]["fields"][1]["fields"]
+    assert key["default"] == "00000000-0000-0000-0000-000000000000"
+    assert moods["items"]["parameters"] == {"allowed": "a,b"}
+    assert payload(record)["after"]["m"] == ["b"]
