@@ -232,13 +232,10 @@ static inline bool wire_get_payload(WireReader *reader, WireField *field)
     return false;
 }
 
-/* False at the end of the message, and also on bad input, which sets `malformed`. */
-static inline bool wire_next(WireReader *reader, WireField *field)
+static inline bool wire_get_field(WireReader *reader, WireField *field)
 {
     uint64_t tag;
 
-    if (reader->next == reader->end)
-        return false;
     field->value = 0;
     field->data = reader->next;
     field->size = 0;
@@ -250,6 +247,22 @@ static inline bool wire_next(WireReader *reader, WireField *field)
     }
     reader->malformed = true;
     return false;
+}
+
+/* False at the end of the message, and also on bad input, which sets `malformed`. */
+static inline __attribute__((always_inline)) bool wire_next(WireReader *reader, WireField *field)
+{
+    const uint8_t *at = reader->next;
+    size_t left = (size_t)(reader->end - at);
+
+    /* Nearly every field of a row is this: bytes, with a tag and a length of one byte each. */
+    if (left >= 2 && (at[0] & 0x87) == WIRE_BYTES && at[0] >= 8 && at[1] < 0x80 &&
+        at[1] <= left - 2) {
+        *field = (WireField){(uint32_t)at[0] >> 3, WIRE_BYTES, 0, at + 2, at[1]};
+        reader->next = at + 2 + at[1];
+        return true;
+    }
+    return left > 0 && wire_get_field(reader, field);
 }
 
 #endif

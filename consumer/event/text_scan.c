@@ -24,14 +24,19 @@ bool scan_word(Scanner *scanner, const char *word)
     return true;
 }
 
-static bool scan_digits(Scanner *scanner, uint64_t limit, uint64_t *number)
+static inline bool scan_digits(Scanner *scanner, uint64_t limit, uint64_t *number)
 {
-    const uint8_t *start = scanner->next;
+    /* Copies, which stay in registers. Nineteen digits cannot overflow. */
+    Scanner rest = *scanner;
+    uint64_t sum = 0;
+    size_t count;
 
-    /* Nineteen digits cannot overflow. */
-    for (*number = 0; at_digit(scanner) && scanner->next - start < 19; scanner->next++)
-        *number = *number * 10 + (uint64_t)(*scanner->next - '0');
-    return scanner->next != start && !at_digit(scanner) && *number <= limit;
+    for (; at_digit(&rest); rest.next++)
+        sum = sum * 10 + (uint64_t)(*rest.next - '0');
+    count = (size_t)(rest.next - scanner->next);
+    *scanner = rest;
+    *number = sum;
+    return count > 0 && count <= 19 && sum <= limit;
 }
 
 /* Returns whether it is a minus. */

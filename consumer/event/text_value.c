@@ -49,30 +49,26 @@ static void add_bytes(Buffer *out, uint32_t field, Bytes bytes)
     buffer_end_at(out, wire_put_bytes(room, field, bytes.data, bytes.size));
 }
 
-/* A digit's value, or 16 and more for anything else. */
-static unsigned hex_value(uint8_t digit)
-{
-    if (digit >= '0' && digit <= '9')
-        return digit - '0';
-    return digit >= 'a' && digit <= 'f' ? digit - 'a' + 10u : 16;
-}
+/* A digit's value plus 16, or 0 for anything else. Tests would be mispredicted for every digit. */
+static const uint8_t hex_values[256] = {['0'] = 16, 17, 18,         19, 20, 21, 22, 23,
+                                        24,         25, ['a'] = 26, 27, 28, 29, 30, 31};
 
 /* Reads `size` bytes, with the dashes of a uuid between them if `dashes`. NULL on bad digits. */
 static uint8_t *put_unhexed(uint8_t *out, const uint8_t *digits, size_t size, bool dashes)
 {
-    unsigned all = 0;
+    unsigned all = 16;
 
     for (size_t i = 0; i < size; i++, digits += 2) {
         unsigned high;
         unsigned low;
 
         digits += dashes && (i == 4 || i == 6 || i == 8 || i == 10);
-        high = hex_value(digits[0]);
-        low = hex_value(digits[1]);
-        all |= high | low;
-        *out++ = (uint8_t)(high << 4 | low);
+        high = hex_values[digits[0]];
+        low = hex_values[digits[1]];
+        all &= high & low;
+        *out++ = (uint8_t)(high << 4 | (low & 15));
     }
-    return all < 16 ? out : NULL;
+    return all != 0 ? out : NULL;
 }
 
 static uint8_t *put_bytea(Buffer *buffer, Bytes text)
