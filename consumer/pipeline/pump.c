@@ -75,11 +75,16 @@ static Millis commit_deadline(const Pump *pump)
     return NEVER;
 }
 
-static bool commit_if_overdue(void *context, Error *error)
+static bool commit_if_overdue(Pump *pump, Error *error)
+{
+    return clock_now() < commit_deadline(pump) || commit(pump, error);
+}
+
+static bool split_if_overdue(void *context, Error *error)
 {
     Pump *pump = context;
 
-    return clock_now() < commit_deadline(pump) || commit(pump, error);
+    return clock_lately() < commit_deadline(pump) || commit(pump, error);
 }
 
 /* When the copier or the planner has something to do. Both act only between transactions. */
@@ -189,21 +194,32 @@ static bool end_with_reader(Pump *pump, Error *error)
     return false;
 }
 
+static Millis next_deadline(const Pump *pump)
+{
+    Millis deadline = millis_min(commit_deadline(pump), pump->stop_deadline);
+
+    deadline = millis_min(deadline, millis_min(pump->monitor.next_round, copy_deadline(pump)));
+    return millis_min(deadline, pump->tracker.next_sample);
+}
+
 static bool turn(Pump *pump, Error *error)
 {
-    Millis deadline = millis_min(millis_min(commit_deadline(pump), pump->stop_deadline),
-                                 millis_min(pump->monitor.next_round, copy_deadline(pump)));
+    Millis deadline = next_deadline(pump);
     Packet packet;
-    Taken taken = queue_take(reader_queue(pump->reader), &packet,
-                             millis_min(deadline, pump->tracker.next_sample));
+    Taken taken = queue_take(reader_queue(pump->reader), &packet, deadline);
 
-    metrics_note_turn();
     if (taken == TAKEN_END)
         return end_with_reader(pump, error);
-    return (taken == TAKEN_NOTHING || handle_packet(pump, &packet, error)) &&
-           commit_if_due(pump, error) && stop_if_asked(pump, error) &&
-           make_round_if_due(pump, error) && copy_if_due(pump, error) &&
-           end_if_outdated(pump, error) && tracker_follow(&pump->tracker, error);
+    if (taken == TAKEN_PACKET && !handle_packet(pump, &packet, error))
+        return false;
+    /* A packet can be a single row, which costs less than the questions below. */
+    if (taken == TAKEN_PACKET && pump->publisher.in_transaction && clock_lately() < deadline &&
+        !stop_requested())
+        return true;
+    metrics_note_turn();
+    return commit_if_due(pump, error) && stop_if_asked(pump, error) &&
+           end_if_outdated(pump, error) && make_round_if_due(pump, error) &&
+           copy_if_due(pump, error) && tracker_follow(&pump->tracker, error);
 }
 
 static bool open_copier(Pump *pump, Error *error)
@@ -262,7 +278,7 @@ void pump_run(Session *session, PumpRun *run, Error *error)
     pump.stored = position_lsn(&pump);
     pump.stored_request_offset = session->state.position.request_offset;
     publisher_open(&pump.publisher, session);
-    pump.publisher.between_changes = commit_if_overdue;
+    pump.publisher.between_changes = split_if_overdue;
     pump.publisher.context = &pump;
     run->streamed = start_reading(&pump, error);
     if (run->streamed) {

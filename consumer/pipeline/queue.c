@@ -84,8 +84,13 @@ bool queue_put(Queue *queue, const Packet *packet)
     queue->commits += packet->ends_transaction;
     queue->full |= queue->bytes >= queue->limit;
     has_room = !queue->full;
-    unlock_and_signal(queue);
+    must(pthread_mutex_unlock(&queue->mutex));
     return has_room;
+}
+
+void queue_announce(Queue *queue)
+{
+    must(pthread_cond_signal(&queue->changed));
 }
 
 bool queue_is_full(Queue *queue)

@@ -14,6 +14,9 @@ void queue_free(Queue *queue);
 
 /* Takes the packet whatever its size. Returns false if the queue is full now. */
 bool queue_put(Queue *queue, const Packet *packet);
+/* Wakes the taker, once for a run of packets. */
+void queue_announce(Queue *queue);
+
 bool queue_is_full(Queue *queue);
 
 /* No more will be put. The taker gets what is left, then TAKEN_END. */

@@ -20,6 +20,10 @@
 
 enum { JOIN_PATIENCE_SECONDS = 3 };
 
+/* More messages than this in a millisecond are a flood. A read of fewer bytes has emptied the
+ * socket. */
+enum { FLOOD_PACKETS = 16, FULL_READ = 6 * 1024, FLOOD_NAP_NANOS = 500 * 1000 };
+
 struct Reader {
     pthread_t thread;
     Queue *queue;
@@ -32,7 +36,10 @@ struct Reader {
     /* The reading thread's own, until it has ended the queue. */
     Feed *feed;
     Error error;
-    Millis full_since;  /* 0 while there is room */
+    Millis full_since; /* 0 while there is room */
+    Millis tick;       /* the millisecond that the next member counts in */
+    size_t tick_packets;
+    size_t run_bytes;   /* of the latest run of packets */
     Lsn received;       /* the server's position */
     Millis next_report; /* of a sink that stores nothing; 0 while it keeps up */
 };
@@ -45,20 +52,49 @@ static void wake(void *context)
         abort(); /* the counter cannot overflow, and the descriptor is ours */
 }
 
+/* Passes on what has arrived. READ_PACKET if that has filled the queue. */
+static ReadResult read_run(Reader *reader)
+{
+    Millis now = clock_now();
+    size_t packets = 0;
+    ReadResult result;
+    Packet packet;
+
+    reader->run_bytes = 0;
+    while ((result = reader->feed->read(reader->feed, &packet, &reader->error)) == READ_PACKET) {
+        packets++;
+        reader->run_bytes += packet.message.size;
+        reader->received = lsn_max(reader->received, packet.progress);
+        if (!queue_put(reader->queue, &packet))
+            break;
+    }
+    if (packets > 0)
+        queue_announce(reader->queue);
+    reader->tick_packets = packets + (now == reader->tick ? reader->tick_packets : 0);
+    reader->tick = now;
+    return result;
+}
+
+/*
+ * A server that has to wake us for each small message spends most of its time on that. In a flood
+ * we stay away for a moment, while the publishing thread has work; a lone message never waits.
+ */
+static void nap_in_flood(const Reader *reader)
+{
+    if (reader->tick_packets > FLOOD_PACKETS && reader->run_bytes < FULL_READ)
+        (void)nanosleep(&(struct timespec){.tv_nsec = FLOOD_NAP_NANOS}, NULL);
+}
+
 static bool fill_queue(Reader *reader)
 {
-    bool has_room = !queue_is_full(reader->queue);
+    if (!queue_is_full(reader->queue)) {
+        ReadResult result = read_run(reader);
 
-    if (has_room)
         reader->full_since = 0;
-    while (has_room) {
-        Packet packet;
-        ReadResult result = reader->feed->read(reader->feed, &packet, &reader->error);
-
+        if (result == READ_NOTHING)
+            nap_in_flood(reader);
         if (result != READ_PACKET)
             return result == READ_NOTHING;
-        reader->received = lsn_max(reader->received, packet.progress);
-        has_room = queue_put(reader->queue, &packet);
     }
     if (atomic_exchange(&reader->busy_elsewhere, false) || reader->full_since == 0)
         reader->full_since = clock_now();
