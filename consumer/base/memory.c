@@ -75,3 +75,10 @@ void memory_limit_arenas(void)
     (void)mallopt(M_ARENA_MAX, 2); /* fails only under another allocator */
 #endif
 }
+
+void memory_give_back(void)
+{
+#ifdef __GLIBC__
+    (void)malloc_trim(0); /* says only whether there was any */
+#endif
+}

@@ -24,6 +24,9 @@ char *xprintf(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_
 /* Keeps threads that come and go from growing the process. Call it before the first one starts. */
 void memory_limit_arenas(void);
 
+/* Returns to the system the free pages that lie between those in use. */
+void memory_give_back(void);
+
 /* Formats into a fixed array, cutting the text if it does not fit. */
 void print_to(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3, 4);
 

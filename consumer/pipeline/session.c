@@ -24,6 +24,7 @@ void session_close(Session *session)
     session->sink->ops->close(session->sink);
     connection_close(session->connection);
     state_free(&session->state);
+    memory_give_back();
 }
 
 bool session_check_current(Session *session, Error *error)
