@@ -244,5 +244,7 @@ class Connector:
         return found.get(self.name, {}).get("status")
 
     def _wait_for_release(self) -> None:
-        active = "SELECT active FROM pg_replication_slots WHERE slot_name = %s"
+        """Another reader may have taken the slot over."""
+        active = """SELECT true FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid
+                    WHERE slot_name = %s AND starts_with(application_name, 'Debezium')"""
         wait_until(lambda: not self.db.value(active, [self.slot]), f"slot {self.slot} to be free")
