@@ -40,6 +40,27 @@ ARRAYS = [
 ]
 VALUES = [*SCALARS, *ARRAYS, {"array": {}}, {"unchanged": True}, {"omitted": True}]
 COLUMNS = [{"name": "id", "type": "integer", "not_null": True}, {"name": "v", "type": "text"}]
+# Debezium's format goes by a column's type, and parses these texts.
+TYPED: list[tuple[str, dict[str, Any]]] = [
+    ("numeric(10,2)", {"numeric": "-12.50"}),
+    ("numeric(300,-2)", {"numeric": "9" * 200 + "00"}),
+    ("numeric", {"numeric": "NaN"}),
+    ("numeric", {"numeric": "0.0100"}),
+    ("money", {"literal": "-$1,234.56"}),
+    ("bit varying(9)", {"literal": "100000001"}),
+    ("point", {"literal": "(1.5,-2)"}),
+    ("public.hstore", {"literal": '"a\\""=>"b", "c"=>NULL'}),
+    ("date", {"literal": "-infinity"}),
+    ("timestamp(3) without time zone", {"literal": "294276-01-01 00:00:00.5"}),
+    ("timestamp with time zone", {"literal": "294276-01-01 00:00:00+00"}),
+    ("timestamp(2) with time zone", {"timestamptz": -1}),
+    ("time with time zone", {"timetz": {"micros": 1, "utc_offset": 3723}}),
+    ("interval", {"interval": {"months": 2**31 - 1}}),
+    ("double precision", {"float8": 1e-7}),
+    ("text", {"text": "\x1f\x85\U0001f600"}),
+    ("boolean[]", ARRAYS[2]),
+    ("integer[]", {"unchanged": True}),
+]
 NOTIFICATION = {"channel": "jobs", "payload": {"text": "42"}, "pid": 7}
 MESSAGE = {"prefix": "p", "content": b"\x00hello", "transactional": True}
 LARGE = {"topic": "p-large", "offset": 1, "pieces": 2, "size": 3, "crc32": 4}
@@ -68,6 +89,12 @@ def frames() -> Iterator[list[bytes]]:
     for entry in entries:
         last = stream_pb2.Frame(entries=[{"ordinal": 1, **entry}], commit={"changes": 2})
         yield [first.SerializeToString(), last.SerializeToString()]
+    for name, value in TYPED:
+        typed = {**table, "columns": [COLUMNS[0], {"name": "'1'", "type": name}], "key": [1]}
+        update = {"table_id": 1, "before": row(1, {"text": ""}), "after": row(1, value)}
+        entries = [{"table": typed}, {"ordinal": 1, "update": update}]
+        frame = stream_pb2.Frame(begin=begin, entries=entries, commit={"changes": 2})
+        yield [frame.SerializeToString()]
 
 
 def pgoutput() -> Iterator[list[bytes]]:
