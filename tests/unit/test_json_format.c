@@ -5,11 +5,12 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include <cmocka.h>
-
 #include "format/format.h"
 #include "format/json_text.h"
 #include "format/time_text.h"
+
+#undef fail /* cmocka has its own */
+#include <cmocka.h>
 
 /* A string literal that may hold NULs. Values are spelled in octal, which ends after three digits.
  */

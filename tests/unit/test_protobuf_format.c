@@ -4,11 +4,12 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-#include <cmocka.h>
-
 #include "format/format.h"
 #include "format/record.h"
 #include "walferry/v1/event.pb-c.h"
+
+#undef fail /* cmocka has its own */
+#include <cmocka.h>
 
 enum { ROUNDS = 4000, MAX_ITEMS = 5, MAX_ALLOCATIONS = 1024 };
 
