@@ -3,8 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/json_text.h"
 #include "cli/usage.h"
-#include "format/json_text.h"
 #include "observe/log.h"
 
 enum { NAME_WIDTH = 20 };

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "format/json_text.h"
+#include "base/json_text.h"
 #include "observe/log.h"
 
 enum { NAMED_SUBJECTS = 5 };

@@ -1,12 +1,12 @@
 /* The records of Debezium's PostgreSQL connector, as Kafka Connect's JsonConverter writes them. */
 #include <inttypes.h>
 
+#include "base/json_text.h"
 #include "format/debezium_literal.h"
 #include "format/debezium_row.h"
 #include "format/debezium_schema.h"
 #include "format/debezium_table.h"
 #include "format/debezium_value.h"
-#include "format/json_text.h"
 
 /* Starts any member of an object but its first. */
 #define MEMBER(name) ",\"" name "\":"

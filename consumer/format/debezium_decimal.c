@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/json_text.h"
 #include "format/base64.h"
-#include "format/json_text.h"
 
 /* PostgreSQL's limits, which bound the work here. */
 enum { MAX_DIGITS = 131072 + 16383, MAX_SCALE = 16383 };

@@ -3,10 +3,10 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/json_text.h"
+#include "base/number_text.h"
 #include "event/text_scan.h"
 #include "format/base64.h"
-#include "format/json_text.h"
-#include "format/number_text.h"
 
 void debezium_add_bytes(Buffer *out, Bytes bytes)
 {

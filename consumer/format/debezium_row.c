@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
+#include "base/json_text.h"
 #include "event/text_scan.h"
 #include "format/debezium_table.h"
 #include "format/debezium_value.h"
-#include "format/json_text.h"
 #include "format/json_value.h"
 
 static void add_buffer(Buffer *out, const Buffer *more)

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/json_text.h"
 #include "event/text_value.h"
 #include "format/debezium_schema.h"
 #include "format/debezium_value.h"
-#include "format/json_text.h"
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 

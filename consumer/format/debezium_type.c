@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "format/json_text.h"
+#include "base/json_text.h"
 
 #define DATA "io.debezium.data."
 #define TIME "io.debezium.time."

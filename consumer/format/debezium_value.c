@@ -1,11 +1,11 @@
 #include "format/debezium_value.h"
 
+#include "base/json_text.h"
+#include "base/number_text.h"
 #include "event/text_scan.h"
 #include "format/debezium_decimal.h"
 #include "format/debezium_literal.h"
-#include "format/json_text.h"
 #include "format/json_value.h"
-#include "format/number_text.h"
 #include "format/time_text.h"
 
 #define MICROS_PER_SECOND INT64_C(1000000)

@@ -1,9 +1,9 @@
 /* The JSON view of events and keys, as docs/records.md gives it. */
+#include "base/json_text.h"
+#include "event/op_names.h"
 #include "format/base64.h"
 #include "format/format.h"
-#include "format/json_text.h"
 #include "format/json_value.h"
-#include "format/op_names.h"
 #include "format/time_text.h"
 
 /* Starts any member of an object but its first. */

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <strings.h>
 
-#include "format/json_text.h"
-#include "format/number_text.h"
+#include "base/json_text.h"
+#include "base/number_text.h"
 #include "format/time_text.h"
 
 /* A quote and a backslash of PostgreSQL's text, as they are spelled inside a JSON string. */

@@ -1,8 +1,8 @@
 /* Checks a JSON record, and takes from it only what is needed to filter and reassemble records. */
 #include <jansson.h>
 
+#include "event/op_names.h"
 #include "format/base64.h"
-#include "format/op_names.h"
 #include "format/record_parsers.h"
 
 /* JSON allows line breaks, DEL and C1. The view has none, and a record is printed as it is. */

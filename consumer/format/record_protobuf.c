@@ -2,8 +2,8 @@
  * Parses walferry.v1.Event. An Event holds its values encoded, so they are left where they lie;
  * protobuf-c would unpack each one only for it to be packed again.
  */
+#include "event/op_names.h"
 #include "format/field_numbers.h"
-#include "format/op_names.h"
 #include "format/record_parsers.h"
 #include "wire.h"
 

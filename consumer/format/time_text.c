@@ -1,6 +1,6 @@
 #include "format/time_text.h"
 
-#include "format/number_text.h"
+#include "base/number_text.h"
 
 #define MICROS_PER_SECOND INT64_C(1000000)
 #define MICROS_PER_MINUTE (60 * MICROS_PER_SECOND)

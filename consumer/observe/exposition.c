@@ -4,7 +4,7 @@
 #include <libpq-fe.h>
 #include <librdkafka/rdkafka.h>
 
-#include "format/op_names.h"
+#include "event/op_names.h"
 #include "observe/metrics.h"
 #include "observe/rejections.h"
 #include "observe/traffic.h"

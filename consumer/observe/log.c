@@ -7,8 +7,8 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "base/json_text.h"
 #include "base/utf8.h"
-#include "format/json_text.h"
 
 static const char *const level_names[] = {"error", "warning", "info", "debug"};
 static _Atomic LogLevel threshold = LEVEL_INFO;

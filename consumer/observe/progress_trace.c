@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "format/json_text.h"
+#include "base/json_text.h"
 #include "observe/log.h"
 #include "observe/progress.h"
 

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "base/json_text.h"
 #include "format/format.h"
-#include "format/json_text.h"
 #include "format/time_text.h"
 
 #undef fail /* cmocka has its own */

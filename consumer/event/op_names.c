@@ -1,4 +1,4 @@
-#include "format/op_names.h"
+#include "event/op_names.h"
 
 static const char *const names[] = {
     [OP_INSERT] = "insert",

@@ -1,4 +1,4 @@
-#include "format/number_text.h"
+#include "base/number_text.h"
 
 #include <float.h>
 #include <math.h>

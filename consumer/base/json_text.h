@@ -1,6 +1,6 @@
 /* JSON's strings and integers. Control characters are escaped, DEL and C1 too, for terminals. */
-#ifndef WALFERRY_FORMAT_JSON_TEXT_H
-#define WALFERRY_FORMAT_JSON_TEXT_H
+#ifndef WALFERRY_BASE_JSON_TEXT_H
+#define WALFERRY_BASE_JSON_TEXT_H
 
 #include "base/buffer.h"
 

@@ -1,7 +1,7 @@
-#include "format/json_text.h"
+#include "base/json_text.h"
 
+#include "base/number_text.h"
 #include "base/utf8.h"
-#include "format/number_text.h"
 
 static const char hex_digits[] = "0123456789abcdef";
 

@@ -1,6 +1,6 @@
 /* Numbers as text, without printf's cost. Each function writes at `at` and returns the end. */
-#ifndef WALFERRY_FORMAT_NUMBER_TEXT_H
-#define WALFERRY_FORMAT_NUMBER_TEXT_H
+#ifndef WALFERRY_BASE_NUMBER_TEXT_H
+#define WALFERRY_BASE_NUMBER_TEXT_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,6 +1,6 @@
-/* The JSON view's names for operations: those of walferry.v1.Op, in lower case. */
-#ifndef WALFERRY_FORMAT_OP_NAMES_H
-#define WALFERRY_FORMAT_OP_NAMES_H
+/* Operations as JSON and metrics name them: those of walferry.v1.Op, in lower case. */
+#ifndef WALFERRY_EVENT_OP_NAMES_H
+#define WALFERRY_EVENT_OP_NAMES_H
 
 #include "event/event.h"
 
