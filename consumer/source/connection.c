@@ -11,59 +11,9 @@
 #include "observe/log.h"
 #include "service/signals.h"
 #include "service/watchdog.h"
+#include "source/connection_refusal.h"
 
 #define CANCEL_WAIT SECONDS(3)
-
-/* libpq gives no SQLSTATE for a refused login. What is not listed here is retried for a while. */
-static const char *const refusals[][2] = {
-    {"must be superuser or replication role", "run ALTER ROLE ... REPLICATION for this role"},
-    {"permission denied to start WAL sender", "run ALTER ROLE ... REPLICATION for this role"},
-    {"permission denied for database", "grant this role CONNECT on the database"},
-    {"not permitted to log in", "run ALTER ROLE ... LOGIN for this role"},
-    /* Before pg_hba.conf: with sslmode=prefer, a second attempt without TLS is refused by that. */
-    {"authentication failed",
-     "check the user and password in --dsn (source.dsn) or source.password_file"},
-    {"no encryption", "allow this host, role and database in the server's pg_hba.conf, or if it "
-                      "asks for TLS, set sslmode=verify-full in --dsn (source.dsn)"},
-    {"pg_hba.conf", "allow this host, role and database in the server's pg_hba.conf"},
-    {"no password supplied",
-     "give one in source.password_file, --dsn (source.dsn), PGPASSWORD or ~/.pgpass"},
-    {"does not match host name",
-     "set host in --dsn (source.dsn) to a name that the certificate holds; hostaddr can give the "
-     "address"},
-    {"certificate verify failed",
-     "set sslrootcert in --dsn (source.dsn) to the authority that signed the server's certificate, "
-     "and check that the certificate is current"},
-    {"certificate", "check sslmode, sslrootcert, sslcert and the host in --dsn (source.dsn)"},
-    {"does not support SSL", "turn ssl on in the server, or change sslmode in --dsn (source.dsn)"},
-    {"does not exist", "check the database and user in --dsn (source.dsn)"},
-    {"invalid ", "correct --dsn (source.dsn)"},
-};
-
-static bool fail_to_connect(const PGconn *pg, Error *error)
-{
-    const char *message = PQerrorMessage(pg);
-    /* A line that starts with a tab is libpq's own advice. */
-    const char *advice = strstr(message, "\n\t");
-    size_t length = strlen(message);
-
-    if (advice != NULL && strchr(advice + 1, '\n') == message + length - 1)
-        length = (size_t)(advice - message);
-    while (length > 0 && message[length - 1] == '\n')
-        length--;
-    error_set(error, ERROR_UNREACHABLE, "cannot connect to PostgreSQL: %.*s", (int)length, message);
-    for (size_t i = 0; i < LENGTH_OF(refusals); i++) {
-        if (strstr(message, refusals[i][0]) != NULL)
-            return error_advise(error, ERROR_USAGE, "%s", refusals[i][1]);
-    }
-    if (strstr(message, "the database system is") != NULL)
-        return error_advise(error, ERROR_TRANSIENT, "wait until it accepts connections");
-    if (strstr(message, "max_wal_senders") != NULL)
-        return error_advise(error, ERROR_UNREACHABLE,
-                            "raise max_wal_senders and restart, or set source.transport = sql");
-    return error_advise(error, ERROR_UNREACHABLE,
-                        "check --dsn (source.dsn), and that the server is running");
-}
 
 /* The words may be in any language, and the codes are general ones. */
 static bool is_about_missing_publication(const PGresult *report)
@@ -408,49 +358,4 @@ bool connection_execute(Connection *connection, Error *error, const char *format
     ok = result != NULL;
     PQclear(result);
     return ok;
-}
-
-/* libpq's own quoting may give E'', which replication commands do not know. */
-static void add_quoted(Buffer *sql, const char *text, char quote)
-{
-    buffer_add_char(sql, quote);
-    for (; *text != '\0'; text++) {
-        if (*text == quote)
-            buffer_add_char(sql, quote);
-        buffer_add_char(sql, *text);
-    }
-    buffer_add_char(sql, quote);
-}
-
-void sql_add_literal(Buffer *sql, const char *text)
-{
-    add_quoted(sql, text, '\'');
-}
-
-void sql_add_identifier(Buffer *sql, const char *name)
-{
-    add_quoted(sql, name, '"');
-}
-
-void sql_add_option(Buffer *sql, const char *name, const char *value)
-{
-    buffer_printf(sql, ", '%s', ", name);
-    sql_add_literal(sql, value);
-}
-
-bool result_bool(const PGresult *result, int row, int column)
-{
-    return PQgetvalue(result, row, column)[0] == 't';
-}
-
-int64_t result_number(const PGresult *result, int row, int column)
-{
-    return strtoll(PQgetvalue(result, row, column), NULL, 10);
-}
-
-Lsn result_lsn(const PGresult *result, int row, int column)
-{
-    Lsn lsn;
-
-    return lsn_parse(PQgetvalue(result, row, column), &lsn) ? lsn : 0;
 }

@@ -4,9 +4,8 @@
 
 #include <libpq-fe.h>
 
-#include "base/buffer.h"
-#include "base/lsn.h"
 #include "config/config.h"
+#include "source/sql.h"
 
 typedef enum ConnectionKind { CONNECTION_ORDINARY, CONNECTION_REPLICATION } ConnectionKind;
 
@@ -60,17 +59,5 @@ bool connection_fail_on_publication(const Connection *connection, Error *error);
 
 /* Whether the database's encoding has this name. */
 bool connection_has_encoding(const Connection *connection, const char *name);
-
-/* Valid in SQL and in replication commands. */
-void sql_add_literal(Buffer *sql, const char *text);
-void sql_add_identifier(Buffer *sql, const char *name);
-
-/* Adds ", 'name', 'value'", as the functions that read a slot take a plugin's options. */
-void sql_add_option(Buffer *sql, const char *name, const char *value);
-
-/* Columns of a result. NULL reads as false or 0. */
-bool result_bool(const PGresult *result, int row, int column);
-int64_t result_number(const PGresult *result, int row, int column);
-Lsn result_lsn(const PGresult *result, int row, int column);
 
 #endif
