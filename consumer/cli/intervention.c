@@ -7,6 +7,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "observe/log.h"
 #include "position/guard.h"
 #include "service/signals.h"

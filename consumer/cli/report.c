@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #include "base/json_text.h"
+#include "base/text.h"
 #include "cli/usage.h"
-#include "observe/log.h"
 
 enum { NAME_WIDTH = 20 };
 

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/usage.h"
 #include "pipeline/session.h"
@@ -166,7 +167,7 @@ static void ask_daemon(Survey *survey)
     publishes = json_is_true(json_object_get(answer, "ready"));
     json_object_foreach(answer, name, value)
     {
-        if (publishes || strncmp(name, "snapshot_", strlen("snapshot_")) != 0)
+        if (publishes || !starts_with(name, "snapshot_"))
             fact_set(survey->facts, name, json_incref(value));
     }
     fact_set_text(survey->facts, "daemon", "running");

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "observe/log.h"
+#include "base/text.h"
 #include "observe/progress_text.h"
 
 enum { TITLE_WIDTH = 10 };

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
+
 #define DIGITS "0123456789"
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "._-"
 
@@ -28,8 +30,7 @@ static bool parse(const char *text, Address *address, Error *error)
     size_t length = strspn(host, bracketed ? HOST_CHARACTERS ":%" : HOST_CHARACTERS);
     const char *separator = bracketed ? "]:" : ":";
 
-    if (length == 0 || length >= sizeof(address->host) ||
-        strncmp(host + length, separator, strlen(separator)) != 0 ||
+    if (length == 0 || length >= sizeof(address->host) || !starts_with(host + length, separator) ||
         !is_port(host + length + strlen(separator)))
         return fail(error, ERROR_USAGE,
                     "not an address; write host:port with a port from 1 to %d, such as "

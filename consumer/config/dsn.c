@@ -2,10 +2,7 @@
 
 #include <libpq-fe.h>
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
+#include "base/text.h"
 
 bool dsn_is_uri(const char *dsn)
 {

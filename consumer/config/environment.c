@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "config/assign.h"
 #include "config/kafka_properties.h"
 #include "config/settings.h"
@@ -19,11 +20,6 @@ static const struct {
     {"WALFERRY_SLOT", "source", "slot"},
     {"WALFERRY_BROKERS", "sink", "brokers"},
 };
-
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
 
 const char *environment_value(char *const *environment, const char *name)
 {

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/buffer.h"
+#include "base/text.h"
 #include "config/assign.h"
 #include "config/file_value.h"
 #include "config/small_file.h"
@@ -69,7 +70,7 @@ static bool take_line(Reader *reader, char *line, size_t room)
     reader->next = stop + (stop[0] == '\r' && stop[1] == '\n' ? 2 : stop < reader->end);
 
     /* On any line, because files get concatenated. */
-    if (strncmp(start, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+    if (starts_with(start, BYTE_ORDER_MARK))
         start += strlen(BYTE_ORDER_MARK);
     start += strspn(start, " \t\f");
     memcpy(line, start, (size_t)(stop - start));

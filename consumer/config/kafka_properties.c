@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "config/suggest.h"
 
 static const struct {
@@ -32,7 +33,7 @@ static const struct {
 static const char *refusal_of(const char *key)
 {
     /* librdkafka takes a topic's properties with this prefix too. */
-    if (strncmp(key, "topic.", strlen("topic.")) == 0)
+    if (starts_with(key, "topic."))
         key += strlen("topic.");
     for (size_t i = 0; i < LENGTH_OF(refusals); i++) {
         for (const char *const *name = refusals[i].names; *name != NULL; name++) {

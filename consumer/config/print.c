@@ -8,7 +8,7 @@
 
 enum { ORIGIN_COLUMN = 52 };
 
-static void add_printable(Buffer *out, const char *text)
+static void add_with_controls_escaped(Buffer *out, const char *text)
 {
     for (const unsigned char *c = (const unsigned char *)text; *c != '\0'; c++) {
         if (iscntrl(*c))
@@ -24,11 +24,11 @@ static void print_line(const Config *config, const char *section, const char *ke
     size_t start = out->size;
 
     buffer_printf(out, "%s.%s = ", section, key);
-    add_printable(out, value);
+    add_with_controls_escaped(out, value);
     while (out->size - start < ORIGIN_COLUMN)
         buffer_add_char(out, ' ');
     buffer_add_text(out, "  # ");
-    add_printable(out, origin_of(config, section, key).text);
+    add_with_controls_escaped(out, origin_of(config, section, key).text);
     buffer_add_char(out, '\n');
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "config/assign.h"
 #include "config/dsn.h"
 #include "config/kafka_properties.h"
@@ -36,7 +37,7 @@ static char *secret_in(Buffer *content, const char *path, Error *error)
             path);
         return NULL;
     }
-    if (strncmp(text, "\ufeff", strlen("\ufeff")) == 0)
+    if (starts_with(text, "\ufeff"))
         text += strlen("\ufeff");
     length = strlen(text);
     while (length > 0 && (text[length - 1] == '\n' || text[length - 1] == '\r'))

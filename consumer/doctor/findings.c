@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/json_text.h"
-#include "observe/log.h"
+#include "base/text.h"
 
 enum { NAMED_SUBJECTS = 5 };
 

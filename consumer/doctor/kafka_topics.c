@@ -1,6 +1,7 @@
 /* The pipeline's topics: the settings of those that exist, and a dry run for the others. */
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "doctor/kafka.h"
 #include "service/signals.h"
 #include "sink/kafka_admin.h"
@@ -13,7 +14,7 @@ typedef struct TopicView {
 static void report_rights(Examination *exam, const Cluster *cluster, const char *topic)
 {
     const char *prefix = exam->config->sink.topic_prefix;
-    bool prefixed = strncmp(topic, prefix, strlen(prefix)) == 0;
+    bool prefixed = starts_with(topic, prefix);
 
     finding_add_step(
         findings_add_once(exam->findings, "kafka-topic-rights", SEVERITY_ERROR,

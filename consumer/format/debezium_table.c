@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/json_text.h"
+#include "base/text.h"
 #include "event/text_value.h"
 #include "format/debezium_schema.h"
 #include "format/debezium_value.h"
@@ -50,7 +51,7 @@ static bool find_default_text(const DebeziumType *type, const char *expression, 
 {
     const char *next = strchr(expression, '\'');
 
-    if (strncmp(expression, "NULL::", strlen("NULL::")) == 0)
+    if (starts_with(expression, "NULL::"))
         return false;
     if (is_generated(expression)) {
         buffer_add_text(text, type->generated);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/json_text.h"
+#include "base/text.h"
 
 #define DATA "io.debezium.data."
 #define TIME "io.debezium.time."
@@ -63,7 +64,7 @@ static const KnownType *find_type(const char *name)
 
     if (dot != NULL)
         name = dot;
-    else if (strncmp(name, "interval ", strlen("interval ")) == 0)
+    else if (starts_with(name, "interval "))
         name = "interval";
     for (size_t i = 0; i < LENGTH_OF(known_types); i++) {
         if (strcmp(known_types[i].name, name) == 0)

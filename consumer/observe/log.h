@@ -16,12 +16,6 @@ bool log_is_json(void);
 /* For a terminal: keeps one unfinished line below the messages. Empty text takes it away. */
 void log_set_footer(const char *text);
 
-/* Escapes bytes that are not UTF-8, and control characters but those `kept`: names stay text. */
-void add_spelled(Buffer *out, Bytes text, const char *kept);
-
-/* The same for one line: line breaks and tabs become spaces. */
-void add_printable(Buffer *line, const char *message);
-
 /* The message goes through add_printable(), or becomes a JSON string. */
 void log_at(LogLevel level, const char *format, ...) PRINTF_LIKE(2, 3);
 

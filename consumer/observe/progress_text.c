@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "observe/log.h"
+#include "base/text.h"
 
 enum { BAR_CELLS = 10 };
 

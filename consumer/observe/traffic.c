@@ -4,6 +4,7 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "observe/log.h"
 
 #define SWEEP_INTERVAL SECONDS(60)

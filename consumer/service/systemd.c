@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <systemd/sd-daemon.h>
 
+#include "base/text.h"
 #include "base/utf8.h"
 #include "observe/log.h"
 #include "observe/progress.h"
