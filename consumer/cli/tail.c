@@ -17,12 +17,6 @@ typedef struct Tail {
     Buffer lines; /* whole lines that have not been written yet */
 } Tail;
 
-static bool goes_to_every_partition(Op op)
-{
-    return op == OP_TRUNCATE || op == OP_TRUNCATE_PARTITION || op == OP_SNAPSHOT_START ||
-           op == OP_SNAPSHOT_END;
-}
-
 /* A shortened record has its stub in a header. */
 static Bytes value_or_stub(const rd_kafka_message_t *message)
 {
@@ -53,7 +47,7 @@ static bool add_line(Tail *tail, const rd_kafka_message_t *message, Error *error
         status = record_read(&tail->record, joined);
     }
     if (status == RECORD_UNKNOWN ||
-        (status == RECORD_READ && goes_to_every_partition(event->op) && message->partition != 0))
+        (status == RECORD_READ && op_goes_to_every_partition(event->op) && message->partition != 0))
         return true;
     if (status == RECORD_MALFORMED || !record_add_json(&tail->record, &tail->lines))
         return fail(error, ERROR_FAILED,

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "config/topic_suffixes.h"
 #include "format/format.h"
 #include "pipeline/topic_names.h"
 
@@ -17,9 +18,9 @@ static bool is_followed(const SinkConfig *config, const char *topic)
 {
     const Convention *convention = format_in_use(config)->convention;
 
-    return is_event_topic(config, topic) && !is_named(config, topic, "-schemas") &&
+    return is_event_topic(config, topic) && !is_named(config, topic, SUFFIX_SCHEMAS) &&
            !is_named(config, topic,
-                     convention != NULL ? convention->transaction_suffix : "-transactions");
+                     convention != NULL ? convention->transaction_suffix : SUFFIX_TRANSACTIONS);
 }
 
 static int compare_to(const rd_kafka_topic_partition_t *item, const char *topic, int32_t partition)
@@ -75,7 +76,7 @@ PartitionList *tail_find_partitions(KafkaClient *client, const char *topic, bool
     for (int i = 0; i < metadata->topic_cnt; i++) {
         const rd_kafka_metadata_topic_t *found = &metadata->topics[i];
 
-        *has_state |= is_named(client->config, found->topic, "-state");
+        *has_state |= is_named(client->config, found->topic, SUFFIX_STATE);
         if (topic != NULL ? strcmp(found->topic, topic) != 0
                           : !is_followed(client->config, found->topic))
             continue;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/topic_suffixes.h"
 #include "pattern.h"
 
 #define DIGITS "0123456789"
@@ -143,8 +144,9 @@ bool check_name_route(const char *topic, const char *patterns, Error *error)
 
 bool is_reserved_topic(const char *prefix, const char *topic)
 {
-    static const char *const suffixes[] = {"-notify", "-messages", "-schemas", "-transactions",
-                                           "-large",  "-requests", "-state"};
+    static const char *const suffixes[] = {SUFFIX_NOTIFY,       SUFFIX_MESSAGES, SUFFIX_SCHEMAS,
+                                           SUFFIX_TRANSACTIONS, SUFFIX_LARGE,    SUFFIX_REQUESTS,
+                                           SUFFIX_STATE};
     size_t length = strlen(prefix);
 
     if (strncmp(topic, prefix, length) != 0)

@@ -123,4 +123,10 @@ static inline bool op_is_row(Op op)
     return op == OP_INSERT || op == OP_UPDATE || op == OP_DELETE || op == OP_READ;
 }
 
+static inline bool op_goes_to_every_partition(Op op)
+{
+    return op == OP_TRUNCATE || op == OP_TRUNCATE_PARTITION || op == OP_SNAPSHOT_START ||
+           op == OP_SNAPSHOT_END;
+}
+
 #endif

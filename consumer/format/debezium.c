@@ -7,18 +7,10 @@
 #include "format/debezium_schema.h"
 #include "format/debezium_table.h"
 #include "format/debezium_value.h"
-
-/* Starts any member of an object but its first. */
-#define MEMBER(name) ",\"" name "\":"
+#include "format/json_member.h"
 
 /* Any role can choose a prefix, and no choice may make a record too big to send. */
 enum { MAX_PREFIX_IN_KEY = 1024 };
-
-static inline void add_name(Buffer *out, const char *member, const char *name)
-{
-    buffer_add_text(out, member);
-    json_add_name(out, bytes_of(name));
-}
 
 static inline void add_number(Buffer *out, const char *member, int64_t number)
 {

@@ -3,17 +3,9 @@
 #include "event/op_names.h"
 #include "format/base64.h"
 #include "format/format.h"
+#include "format/json_member.h"
 #include "format/json_value.h"
 #include "format/time_text.h"
-
-/* Starts any member of an object but its first. */
-#define MEMBER(name) ",\"" name "\":"
-
-static inline void add_name(Buffer *out, const char *member, const char *name)
-{
-    buffer_add_text(out, member);
-    json_add_name(out, bytes_of(name));
-}
 
 static inline void add_number(Buffer *out, const char *member, uint64_t number)
 {

@@ -44,12 +44,6 @@ void emitter_free(Emitter *emitter)
     free(emitter);
 }
 
-static bool goes_to_every_partition(Op op)
-{
-    return op == OP_TRUNCATE || op == OP_TRUNCATE_PARTITION || op == OP_SNAPSHOT_START ||
-           op == OP_SNAPSHOT_END;
-}
-
 static bool fail_to_encode(const Event *event, Error *error)
 {
     return fail(error, ERROR_FAILED,
@@ -86,7 +80,8 @@ static bool choose_key(const Emitter *emitter, const Event *event, Buffer *buffe
         kind = KEY_OF_ROW;
     } else {
         record->partition = 0;
-        if (goes_to_every_partition(event->op) || event->op == OP_SCHEMA || event->op == OP_REWRITE)
+        if (op_goes_to_every_partition(event->op) || event->op == OP_SCHEMA ||
+            event->op == OP_REWRITE)
             kind = KEY_OF_TABLE;
         else if (!record->topic->compacted)
             return true;
@@ -258,7 +253,7 @@ bool emitter_send(Emitter *emitter, const Event *event, Error *error)
                                 : encode_own(emitter, event, &to, &record, error)) ||
         !sink->ops->send(sink, &record, NULL, error))
         return false;
-    repeats = emitter->format->convention == NULL && goes_to_every_partition(event->op);
+    repeats = emitter->format->convention == NULL && op_goes_to_every_partition(event->op);
     while (repeats && ++record.partition < record.topic->partitions) {
         if (!sink->ops->send(sink, &record, NULL, error))
             return false;

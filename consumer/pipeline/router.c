@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "config/topic_suffixes.h"
 #include "pipeline/topic_names.h"
 #include "source/column_details.h"
 
@@ -11,9 +12,11 @@ static const struct {
     const char *suffix;
     TopicKind kind;
 } own_topics[OWN_TOPICS] = {
-    [NOTIFY] = {"-notify", TOPIC_DATA},      [MESSAGES] = {"-messages", TOPIC_DATA},
-    [SCHEMAS] = {"-schemas", TOPIC_HISTORY}, [TRANSACTIONS] = {"-transactions", TOPIC_SINGLE},
-    [LARGE] = {"-large", TOPIC_SINGLE},
+    [NOTIFY] = {SUFFIX_NOTIFY, TOPIC_DATA},
+    [MESSAGES] = {SUFFIX_MESSAGES, TOPIC_DATA},
+    [SCHEMAS] = {SUFFIX_SCHEMAS, TOPIC_HISTORY},
+    [TRANSACTIONS] = {SUFFIX_TRANSACTIONS, TOPIC_SINGLE},
+    [LARGE] = {SUFFIX_LARGE, TOPIC_SINGLE},
 };
 
 typedef struct Route {

@@ -3,13 +3,15 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "config/topic_suffixes.h"
 #include "format/format.h"
 #include "pattern.h"
 
 enum { MAX_TOPIC_LENGTH = 249, HASH_LENGTH = 18 };
 
 static const char plain_bytes[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
-static const char *const event_suffixes[] = {"-notify", "-messages", "-schemas", "-transactions"};
+static const char *const event_suffixes[] = {SUFFIX_NOTIFY, SUFFIX_MESSAGES, SUFFIX_SCHEMAS,
+                                             SUFFIX_TRANSACTIONS};
 
 static void add_escaped(Buffer *topic, const char *name)
 {
