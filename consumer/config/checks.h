@@ -2,7 +2,7 @@
 #ifndef WALFERRY_CONFIG_CHECKS_H
 #define WALFERRY_CONFIG_CHECKS_H
 
-#include "config/config.h"
+#include "base/error.h"
 
 bool check_publication(const char *text, Error *error);
 bool check_slot(const char *name, Error *error) MUST_CHECK;

@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <strings.h>
 
+#include "base/clock.h"
+
 typedef struct Unit {
     Measure measure;
     int64_t factor;

@@ -3,7 +3,6 @@
 #define WALFERRY_CONFIG_UNITS_H
 
 #include "base/buffer.h"
-#include "base/clock.h"
 #include "base/error.h"
 
 #define KILOBYTES(count) ((int64_t)(count)*1024)

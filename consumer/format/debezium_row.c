@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/json_text.h"
 #include "event/text_scan.h"
 #include "format/debezium_table.h"
 #include "format/debezium_value.h"

@@ -75,7 +75,8 @@ static bool allows_move(Phase from, Phase to)
     return to > from && to != PHASE_CONNECTING;
 }
 
-bool progress_allows(const Progress *before, const Progress *after)
+/* The rule that every change must pass. One that does not is logged as a bug, and not made. */
+static bool progress_allows(const Progress *before, const Progress *after)
 {
     const ProgressCounts *was = &before->counts;
     const ProgressCounts *is = &after->counts;

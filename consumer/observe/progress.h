@@ -67,9 +67,6 @@ typedef void (*ProgressListener)(void *context, const Progress *progress);
 /* Main thread only. Listeners stay for the life of the process. */
 void progress_listen(ProgressListener listener, void *context);
 
-/* The rule that every change must pass. One that does not is logged as a bug, and not made. */
-bool progress_allows(const Progress *before, const Progress *after);
-
 /* Ends the wait, if any. PHASE_CONNECTING begins an attempt; the present phase changes nothing. */
 void progress_enter(Phase phase);
 

@@ -1,6 +1,5 @@
 #include "pipeline/session.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "pipeline/slot_creation.h"

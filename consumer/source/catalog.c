@@ -101,8 +101,8 @@ bool catalog_read(Connection *connection, Catalog *catalog, Error *error)
 {
     PGresult *result = connection_query(
         connection, error,
-        "SELECT c.oid, n.nspname, r.relname, r.oid, c.relpersistence = 'u', greatest(c.reltuples, "
-        "0)::bigint" SQL_FROM_TABLES WHERE_USER_TABLES " ORDER BY 1");
+        "SELECT c.oid, n.nspname, r.relname, r.oid, c.relpersistence = 'u'" SQL_FROM_TABLES
+            WHERE_USER_TABLES " ORDER BY 1");
 
     if (result == NULL)
         return false;
@@ -116,7 +116,6 @@ bool catalog_read(Connection *connection, Catalog *catalog, Error *error)
         table->name = utf8_name(PQgetvalue(result, row, 2));
         table->root_id = (uint32_t)result_number(result, row, 3);
         table->unlogged = result_bool(result, row, 4);
-        table->estimated_rows = result_number(result, row, 5);
     }
     PQclear(result);
     select_tables(catalog, connection->config);

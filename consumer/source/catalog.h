@@ -31,7 +31,6 @@ typedef struct CatalogTable {
     bool unlogged;
     bool selected; /* never if it is unlogged */
     LeftOut left_out;
-    int64_t estimated_rows;
 } CatalogTable;
 
 typedef struct Catalog {

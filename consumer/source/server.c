@@ -1,6 +1,5 @@
 #include "source/server.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <strings.h>
 
