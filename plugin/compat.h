@@ -118,7 +118,8 @@ compat_log_transactional_message(const char *prefix, const char *content, size_t
 
 typedef void (*CompatShmemRequestHook)(void);
 
-/* Has `request` called when shared memory may be asked for. It must call *previous, if that is set.
+/*
+ * Has `request` called when shared memory may be asked for. It must call *previous, if that is set.
  */
 static inline void
 compat_request_shmem(CompatShmemRequestHook request, CompatShmemRequestHook *previous)

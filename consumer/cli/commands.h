@@ -1,4 +1,5 @@
-/* The commands. Each returns false with an error, which main() logs and turns into the exit code.
+/*
+ * The commands. Each returns false with an error, which main() logs and turns into the exit code.
  */
 #ifndef WALFERRY_CLI_COMMANDS_H
 #define WALFERRY_CLI_COMMANDS_H

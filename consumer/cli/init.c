@@ -70,7 +70,8 @@ static bool attempt(Session *session, Claimant *claimant, Patience *patience, Er
     return true;
 }
 
-/* Brokers are slow while they start or set transactions up, so another attempt is likely to pass.
+/*
+ * Brokers are slow while they start or set transactions up, so another attempt is likely to pass.
  */
 static bool initialize(const Config *config, const Options *options, Error *error)
 {

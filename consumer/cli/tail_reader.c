@@ -219,7 +219,8 @@ TailReader *tail_reader_open(const SinkConfig *config, const Options *options, E
     return reader;
 }
 
-/* Returns whether the message lies before the end. No record need be just before it: markers are.
+/*
+ * Returns whether the message lies before the end. No record need be just before it: markers are.
  */
 static bool advance(TailReader *reader, const rd_kafka_message_t *message)
 {

@@ -45,7 +45,8 @@ static bool apply_overrides(Config *config, const ConfigSources *sources, Error 
     return ok;
 }
 
-/* Standard output and Kafka exclude each other, so they override each other as one setting would.
+/*
+ * Standard output and Kafka exclude each other, so they override each other as one setting would.
  */
 static bool choose_sink(Config *config, Error *error)
 {

@@ -47,7 +47,8 @@ Finding *findings_add(Findings *findings, const char *id, Severity severity, con
 Finding *findings_add_error(Findings *findings, const char *id, Severity severity,
                             const Error *error);
 
-/* One finding for all the tables or topics with the same problem, whose text names the first few.
+/*
+ * One finding for all the tables or topics with the same problem, whose text names the first few.
  */
 Finding *findings_add_once(Findings *findings, const char *id, Severity severity, const char *fix,
                            const char *problem, const char *subject);

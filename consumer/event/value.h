@@ -59,7 +59,8 @@ typedef struct Array {
 /* False unless the dimensions account for exactly the elements that are there. */
 bool array_open(Bytes encoded, Array *array) MUST_CHECK;
 
-/* Call `count` times. False for an element that is malformed, a mark other than NULL or an array.
+/*
+ * Call `count` times. False for an element that is malformed, a mark other than NULL or an array.
  */
 bool array_next(Array *array, Value *element) MUST_CHECK;
 

@@ -42,7 +42,8 @@ typedef struct Relation {
     uint64_t shape;     /* changes with the table's name, file or key; never 0 */
 } Relation;
 
-/* Unless the caller has `locked` the table, DDL can come between the parts, and there is no filter.
+/*
+ * Unless the caller has `locked` the table, DDL can come between the parts, and there is no filter.
  */
 Relation *relation_read(Connection *connection, uint32_t id, bool locked, Error *error);
 void relation_free(Relation *relation);

@@ -74,7 +74,8 @@ wal_notification(XLogReaderState *reader, RingEntry *entry)
 		(XLogRecGetInfo(reader) & ~XLR_INFO_MASK) != XLOG_LOGICAL_MESSAGE)
 		return false;
 
-	/* The server wrote the sizes and the prefix's terminator. Any role may have written the rest.
+	/*
+	 * The server wrote the sizes and the prefix's terminator. Any role may have written the rest.
 	 */
 	message = (const xl_logical_message *) XLogRecGetData(reader);
 	if (!message->transactional || strcmp(message->message, NOTIFICATION_PREFIX) != 0 ||

@@ -122,7 +122,8 @@ wait_for_replay(XLogRecPtr seen, bool was_busy)
 	standby_reload_if_asked();
 }
 
-/* Returns at the end of recovery: what is written from then on is delivered by the server itself.
+/*
+ * Returns at the end of recovery: what is written from then on is delivered by the server itself.
  */
 static void
 follow_replay(RingProgress *progress)

@@ -12,7 +12,8 @@
 #undef fail /* cmocka has its own */
 #include <cmocka.h>
 
-/* A string literal that may hold NULs. Values are spelled in octal, which ends after three digits.
+/*
+ * A string literal that may hold NULs. Values are spelled in octal, which ends after three digits.
  */
 #define BYTES(literal) ((Bytes){(const uint8_t *)(literal), sizeof(literal) - 1})
 #define ROW(fields) ((Row){fields, LENGTH_OF(fields)})
