@@ -149,7 +149,8 @@ static void test_slot_usable(void **unused)
     } rows[] = {
         {{.plugin = "walferry", .confirmed = 1}, false, PASSES},
         {{.plugin = ""}, false, MISUSED("physical")},
-        {{.plugin = "pgoutput"}, false, MISUSED("plugin pgoutput")},
+        {{.plugin = "pgoutput", .confirmed = 1}, false, PASSES},
+        {{.plugin = "wal2json"}, false, MISUSED("plugin wal2json")},
         {{.plugin = "walferry", .database_oid = 6}, false, MISUSED("belongs to database")},
         {{.plugin = "walferry"}, false, WAITS("still creating")},
         {{.plugin = "walferry", .confirmed = 1, .temporary = true}, false, WAITS("temporary")},
