@@ -1,6 +1,8 @@
 /* `walferry snapshot`: leaves a request for the daemon, which need not be running. */
 #include "cli/commands.h"
 
+#include "config/topic_suffixes.h"
+#include "format/format.h"
 #include "observe/log.h"
 #include "pattern.h"
 #include "pipeline/session.h"
@@ -82,6 +84,11 @@ bool command_snapshot(const Config *config, const Options *options, Error *error
     if (ok)
         log_info("requested a snapshot of %s; `walferry wait` returns when it is published",
                  buffer_text(&patterns));
+    if (ok && options->truncate && format_in_use(&config->sink)->convention != NULL)
+        log_warning("with this sink.format the truncate goes only to topic \"%s" SUFFIX_SCHEMAS
+                    "\", so subscribers of the tables keep the rows that are gone; empty their "
+                    "copies yourself, and then ask again",
+                    config->sink.topic_prefix);
     session_close(&session);
     buffer_free(&patterns);
     buffer_free(&encoded);

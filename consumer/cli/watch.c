@@ -44,6 +44,7 @@ bool command_watch(const Config *config, const Options *options, Error *error)
     (void)options;
     own.source.slot = slot;
     own.sink.to_stdout = true;
+    own.source.truncate_by_leaf = false;
     own.sink.state_file = "";
     session_open(&session, &own);
     if (session_connect(&session, error)) {

@@ -26,6 +26,7 @@ typedef struct ColumnDetail {
     char *base_type;     /* Column.type with its domains resolved, an array's element's too */
     char *labels;        /* of an enum, with commas between them; else NULL */
     char *default_value; /* an SQL expression, or NULL */
+    bool in_catalog;     /* false if it was dropped or renamed, so that its default is unknown */
 } ColumnDetail;
 
 void column_details_free(ColumnDetail *details, size_t count);

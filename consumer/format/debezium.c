@@ -138,6 +138,7 @@ static bool encode_change(const Surroundings *around, const Event *event, Encode
         !add_key_header(&out->headers, around, event, "__debezium.newkey", event->new_key) ||
         !add_key_header(&out->headers, around, event, "__debezium.oldkey", event->old_key))
         return false;
+    out->key_headers_size = out->headers.size;
     buffer_add(value, prepared->value_wrapper.data, prepared->value_wrapper.size);
     buffer_add_text(value, "{\"before\":");
     if (!add_image(out, around, event, event->before, "before", event->before.count > 0))

@@ -27,7 +27,8 @@ typedef struct Surroundings {
 typedef struct Encoded {
     Buffer key; /* empty for none */
     Buffer value;
-    Buffer headers; /* names and values in turn, each ending in NUL */
+    Buffer headers;          /* names and values in turn, each ending in NUL */
+    size_t key_headers_size; /* of the first headers, which a tombstone repeats */
 } Encoded;
 
 /*

@@ -195,6 +195,7 @@ static bool encode_within(Emitter *emitter, const Event *event, size_t value_lim
     buffer_reset(&encoded->key);
     buffer_reset(&encoded->value);
     buffer_reset(&encoded->headers);
+    encoded->key_headers_size = 0;
     emitter->around.value_limit = value_limit;
     if (!emitter->format->convention->encode(&emitter->around, event, encoded))
         return false;
@@ -260,6 +261,8 @@ bool emitter_send(Emitter *emitter, const Event *event, Error *error)
     }
     buffer_reset(&emitter->encoded.value);
     record.value = (Bytes){0};
+    if (to.convention != NULL)
+        record.headers.size = emitter->encoded.key_headers_size;
     return event->op != OP_DELETE || event->keyless || !sink->keyed ||
            sink->ops->send(sink, &record, NULL, error);
 }

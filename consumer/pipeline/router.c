@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "config/topic_suffixes.h"
+#include "observe/log.h"
 #include "pipeline/topic_names.h"
 #include "source/column_details.h"
 
@@ -28,6 +29,13 @@ typedef struct Route {
     void *prepared; /* by that */
 } Route;
 
+/* The table that was last given a topic by a convention, whose names need not be distinct. */
+typedef struct Tenant {
+    uint32_t id; /* part of `topic`; first, for IdMap */
+    uint64_t topic;
+    uint64_t table;
+} Tenant;
+
 static void route_unprepare(Route *route)
 {
     if (route->prepared != NULL)
@@ -44,6 +52,7 @@ static void route_free(void *route)
 void router_free(Router *router)
 {
     id_map_clear(&router->routes, route_free);
+    id_map_clear(&router->tenants, free);
     buffer_free(&router->name);
 }
 
@@ -71,12 +80,46 @@ Topic *router_own_topic(Router *router, OwnTopic which, Error *error)
     return router->own[which];
 }
 
+static uint64_t hash_name(uint64_t hash, const char *name)
+{
+    return bytes_hash(hash, (Bytes){(const uint8_t *)name, strlen(name) + 1});
+}
+
+static void warn_of_sharing(Router *router, const Table *table, const char *topic)
+{
+    const char *names[] = {table->schema, table->name};
+    Tenant next = {
+        .topic = hash_name(HASH_START, topic),
+        .table = hash_name(hash_name(HASH_START, table_own_schema(table)), table_own_name(table))};
+    Tenant *tenant;
+
+    if (routed_topic(&router->around->config->routes, names, 2) != NULL)
+        return;
+    next.id = (uint32_t)next.topic;
+    tenant = id_map_find(&router->tenants, next.id);
+    if (tenant == NULL) {
+        if (router->tenants.count >= MAX_ROUTES)
+            id_map_clear(&router->tenants, free);
+        tenant = xcalloc(1, sizeof(*tenant));
+        *tenant = next;
+        id_map_add(&router->tenants, tenant);
+    }
+    if (tenant->topic == next.topic && tenant->table != next.table)
+        log_warning("table \"%s\".\"%s\" shares topic \"%s\" with a table of another name, and "
+                    "compaction cannot tell their keys apart; give it a topic of its own under "
+                    "[routes]",
+                    table_own_schema(table), table_own_name(table), topic);
+    *tenant = next;
+}
+
 static Topic *open_table_topic(Router *router, const Table *table, Error *error)
 {
     Sink *sink = router->sink;
     char *name = table_topic_name(router->around->config, table);
     Topic *topic = sink->ops->open_topic(sink, name, TOPIC_DATA, error);
 
+    if (topic != NULL && format_in_use(router->around->config)->convention != NULL)
+        warn_of_sharing(router, table, name);
     if (topic == NULL && sink->collision != NULL) {
         char *other = describe_topic_owner(router->around->config, sink->collision);
 
@@ -129,6 +172,19 @@ static Topic *topic_by_name(Router *router, const Properties *routes, Bytes name
     return router->sink->ops->open_topic(router->sink, routed, TOPIC_DATA, error);
 }
 
+/* A wrapped key holds its columns' defaults, which only the catalog knows. */
+static void warn_of_unknown_key(const Table *table, const ColumnDetail *details)
+{
+    for (size_t i = 0; i < table->key_count; i++) {
+        if (!details[table->key[i]].in_catalog)
+            log_warning("key column \"%s\" of table \"%s\".\"%s\" is not in the catalog any more; "
+                        "if it had a default, the keys of its unread changes lack that and may go "
+                        "to other partitions; run `walferry wait` before a drop or a rename",
+                        table->columns[table->key[i]].name, table_own_schema(table),
+                        table_own_name(table));
+    }
+}
+
 static bool prepare(Router *router, Route *route, const Event *event, const Convention *convention,
                     Error *error)
 {
@@ -136,6 +192,8 @@ static bool prepare(Router *router, Route *route, const Event *event, const Conv
 
     if (details == NULL)
         return false;
+    if (router->around->config->schema_wrapper)
+        warn_of_unknown_key(event->table, details);
     route->convention = convention;
     route->prepared = convention->prepare(router->around, event->table, details);
     column_details_free(details, event->table->column_count);

@@ -16,6 +16,7 @@ typedef struct Router {
     Sink *sink;
     Connection *catalog; /* not ours */
     IdMap routes;
+    IdMap tenants;
     Topic *own[OWN_TOPICS];
     Buffer name; /* a channel or prefix, terminated for matching */
 } Router;

@@ -11,9 +11,9 @@ static bool read_defaults(Connection *connection, const Table *table, ColumnDeta
 {
     PGresult *result = connection_query(
         connection, error,
-        "SELECT a.attname, pg_get_expr(d.adbin, 0) FROM pg_attrdef AS d JOIN pg_attribute AS a"
-        " ON a.attrelid = d.adrelid AND a.attnum = d.adnum"
-        " WHERE d.adrelid = %u AND a.attgenerated = ''",
+        "SELECT a.attname, pg_get_expr(d.adbin, 0) FROM pg_attribute AS a LEFT JOIN pg_attrdef AS d"
+        " ON a.attrelid = d.adrelid AND a.attnum = d.adnum AND a.attgenerated = ''"
+        " WHERE a.attrelid = %u AND a.attnum > 0",
         table->id);
 
     if (result == NULL)
@@ -22,8 +22,11 @@ static bool read_defaults(Connection *connection, const Table *table, ColumnDeta
         char *name = utf8_name(PQgetvalue(result, row, 0));
         uint32_t column = table_find_column(table, name);
 
-        if (column < table->column_count && details[column].default_value == NULL)
-            details[column].default_value = utf8_name(PQgetvalue(result, row, 1));
+        if (column < table->column_count && !details[column].in_catalog) {
+            details[column].in_catalog = true;
+            if (!PQgetisnull(result, row, 1))
+                details[column].default_value = utf8_name(PQgetvalue(result, row, 1));
+        }
         free(name);
     }
     PQclear(result);

@@ -7,7 +7,8 @@ from typing import Any
 import pytest
 
 from debezium_cases import VALUES, create_type_tables, fill_type_tables, payload
-from harness import Pipeline
+from harness import Pipeline, wait_until
+from harness.ration import RationedProxy
 from harness.records import Record
 
 UNAVAILABLE = "__debezium_unavailable_value"
@@ -201,3 +202,90 @@ def test_new_table_is_looked_up_under_a_lock(pipeline: Pipeline) -> None:
     assert key["default"] == "00000000-0000-0000-0000-000000000000"
     assert moods["items"]["parameters"] == {"allowed": "a,b"}
     assert payload(record)["after"]["m"] == ["b"]
+
+
+def test_tombstone_of_a_large_row_has_only_the_keys_header(pipeline: Pipeline) -> None:
+    pipeline.db.sql("CREATE TABLE t (id int PRIMARY KEY, big text)")
+    pipeline.db.sql("ALTER TABLE t REPLICA IDENTITY FULL")
+    records = publish(
+        pipeline,
+        "INSERT INTO t VALUES (1, repeat('x', 2000000)); UPDATE t SET id = 2; DELETE FROM t",
+    )
+
+    assert ops(records) == ["c", "d", None, "c", "d", None]
+    assert "__walferry.large" in dict(records[4].headers)
+    assert records[2].headers == (("__debezium.newkey", b'{"id":2}'),)
+    assert records[5].headers == ()
+
+
+def test_tables_that_share_a_topic_unasked_are_warned_of(pipeline: Pipeline) -> None:
+    pipeline.settings[f"routes.{pipeline.prefix}-both"] = "r1, r2"
+    names = ["a_b", '"a b"', "r1", "r2"]
+    daemon = pipeline.start()
+    for name in names:
+        pipeline.db.sql(f"CREATE TABLE {name} (id int PRIMARY KEY); INSERT INTO {name} VALUES (1)")
+    pipeline.db.sql('ALTER TABLE "a b" ADD n int; INSERT INTO "a b" VALUES (2)')
+    pipeline.wait()
+
+    records = pipeline.kafka.read(pipeline.topic("a_b"))
+    assert [payload(record)["source"]["table"] for record in records] == ["a_b", "a b", "a b"]
+    assert daemon.log.count("shares topic") == 1
+    assert f'table "public"."a b" shares topic "{pipeline.topic("a_b")}"' in daemon.log
+
+
+def test_key_column_that_the_catalog_has_lost_is_warned_of(pipeline: Pipeline) -> None:
+    pipeline.settings["sink.schema_wrapper"] = "on"
+    pipeline.command("init")
+    for name in ("dropped", "renamed", "kept"):
+        pipeline.db.sql(f"""CREATE TABLE {name} (id serial PRIMARY KEY, n numeric(3,1));
+                            INSERT INTO {name} (n) VALUES (1.5)""")
+    pipeline.db.sql("""DROP TABLE dropped; ALTER TABLE renamed RENAME id TO number;
+                       ALTER TABLE kept DROP n""")
+    daemon = pipeline.start()
+    pipeline.wait()
+
+    for name in ("dropped", "renamed", "kept"):
+        (record,) = pipeline.kafka.read(pipeline.topic(name))
+        assert payload(record)["after"] == {"id": 1, "n": "Dw=="}
+        warned = f'key column "id" of table "public"."{name}"' in daemon.log
+        assert warned == (b'"default"' not in record.key) == (name != "kept")
+
+
+def test_snapshot_says_that_its_truncate_reaches_no_subscriber(pipeline: Pipeline) -> None:
+    pipeline.db.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    pipeline.command("init")
+    assert "warning" not in pipeline.command("snapshot", "t").stderr
+    assert f'"{pipeline.prefix}-schemas"' in pipeline.command("snapshot", "--truncate", "t").stderr
+
+
+def test_watch_ignores_the_format(pipeline: Pipeline) -> None:
+    pipeline.db.sql("""CREATE TABLE t (id int PRIMARY KEY) PARTITION BY LIST (id);
+                       CREATE TABLE leaf PARTITION OF t DEFAULT""")
+    watch = pipeline.spawn("watch")
+    streaming = "SELECT true FROM pg_stat_replication JOIN pg_stat_activity a USING (pid)"
+    streaming += " WHERE datname = current_database() AND pg_stat_replication.state <> 'startup'"
+    wait_until(lambda: pipeline.db.value(streaming), "watch to stream")
+    pipeline.db.sql("TRUNCATE t")
+    assert watch.wait_for_output(1)[0]["op"] == "truncate"
+
+
+def test_split_transaction_keeps_its_boundaries_and_ranks(pipeline: Pipeline) -> None:
+    pipeline.settings |= {"sink.transactions": "on", "kafka.transaction.timeout.ms": 3000}
+    pipeline.db.sql("CREATE TABLE t (id int PRIMARY KEY, note text)")
+    pipeline.command("init")
+    pipeline.db.sql("""INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, 300) n;
+                       UPDATE t SET id = -id""")
+    with RationedProxy(pipeline.db.server.port) as line:
+        line.allow(450_000)
+        daemon = pipeline.start("--dsn", f"{pipeline.dsn} port={line.port}")
+        wait_until(
+            lambda: "split_commit_lsn" in pipeline.command("position", "show", "--json").stdout,
+            "the transaction to be split",
+        )
+        daemon.kill()
+    pipeline.start()
+    pipeline.wait()
+
+    assert [line["transaction"]["total_order"] for line in pipeline.tail()] == list(range(1, 901))
+    begin, end = pipeline.tail("--topic", f"{pipeline.prefix}.transaction")
+    assert (begin["status"], end["status"], end["event_count"]) == ("BEGIN", "END", 900)
