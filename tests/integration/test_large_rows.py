@@ -2,6 +2,8 @@
 
 import base64
 import json
+import os
+import sys
 import zlib
 from hashlib import md5
 
@@ -9,7 +11,9 @@ import pytest
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from harness import Mark, Pipeline, Record, wait_until
-from test_example import subscribe
+from harness.paths import ROOT
+from harness.process import run
+from harness.protos import GENERATED
 
 MB = 1 << 20
 FORMATS = ["protobuf", "json"]
@@ -58,7 +62,10 @@ def join_json(pipeline: Pipeline) -> list[tuple[int, str]]:
 
 
 def subscribed(pipeline: Pipeline) -> list[tuple[int, str]]:
-    lines = [line.split() for line in subscribe(pipeline.brokers, pipeline.topic("t"))]
+    example = [sys.executable, ROOT / "docs" / "examples" / "subscriber.py", "--exit"]
+    env = {**os.environ, "PYTHONPATH": str(GENERATED)}
+    printed = run([*example, pipeline.brokers, pipeline.topic("t")], 120, env=env)
+    lines = [line.split() for line in printed.splitlines()]
     return [
         (int(words[2].removeprefix("id=")), digest(words[3].removeprefix("body=").strip("'")))
         for words in lines
