@@ -7,6 +7,7 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "config/topic_suffixes.h"
 #include "observe/log.h"
 #include "service/watchdog.h"
 #include "sink/kafka_admin.h"
@@ -445,8 +446,8 @@ Sink *kafka_sink_open(const SinkConfig *config)
     KafkaSink *sink = xcalloc(1, sizeof(*sink));
 
     sink->config = config;
-    sink->requests_name = xprintf("%s-requests", config->topic_prefix);
-    sink->state_name = xprintf("%s-state", config->topic_prefix);
+    sink->requests_name = xprintf("%s" SUFFIX_REQUESTS, config->topic_prefix);
+    sink->state_name = xprintf("%s" SUFFIX_STATE, config->topic_prefix);
     sink->state_log.topic = sink->state_name;
     sink->state_log.next_offset = RD_KAFKA_OFFSET_BEGINNING;
     sink->base.ops = &kafka_ops;

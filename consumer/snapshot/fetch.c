@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "observe/log.h"
 #include "source/server.h"
 
 /*

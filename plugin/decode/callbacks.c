@@ -109,8 +109,7 @@ on_startup(LogicalDecodingContext *ctx, OutputPluginOptions *output, bool is_ini
 	MemoryContextSwitchTo(caller);
 }
 
-/* An origin that the catalog does not name goes by its number, so that it is not taken for local.
- */
+/* An origin that the catalog does not name goes by its number, and is not taken for local. */
 static const char *
 origin_name(ReplOriginId origin)
 {
