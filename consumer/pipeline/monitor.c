@@ -9,7 +9,7 @@ bool monitor_open(Monitor *monitor, Session *session, Error *error)
     /* Only a replication connection knows a standby's timeline without delay. */
     ConnectionKind kind = session->server.standby ? session->connection->kind : CONNECTION_ORDINARY;
 
-    *monitor = (Monitor){.session = session, .next_round = clock_now() + ROUND_INTERVAL};
+    *monitor = (Monitor){.session = session, .next_round = clock_now() + ROUND_INTERVAL, .wal_end = session->server.wal_end};
     monitor->connection = connection_open_beside(session->connection, kind, error);
     if (monitor->connection == NULL)
         return false;
@@ -50,6 +50,6 @@ bool monitor_make_round(Monitor *monitor, Error *error)
 {
     monitor->next_round = clock_now() + ROUND_INTERVAL;
     /* Ends the session at a shutdown, for which a sender would first work off its whole backlog. */
-    return connection_execute(monitor->connection, error, "SELECT") &&
+    return server_read_wal_end(monitor->connection, &monitor->wal_end, error) &&
            server_check_asynchronous(monitor->connection, error);
 }

@@ -11,6 +11,7 @@ typedef struct Monitor {
     Session *session;
     Connection *connection;
     Millis next_round;
+    Lsn wal_end; /* at the latest round */
 } Monitor;
 
 /* Call before the session's connection is given to the reading thread. Always close it. */

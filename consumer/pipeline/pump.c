@@ -11,6 +11,9 @@
 
 /* How long a backlog may keep one commit from happening. */
 #define MAX_BATCH_TIME 500
+/* With this much WAL unread, the next transaction counts as waiting, if it comes within the gap. */
+#define WAL_BACKLOG (1024 * 1024)
+#define BACKLOG_GAP 20
 /* A position that only tells of other tables' WAL is stored at most this often. */
 #define IDLE_STORE_INTERVAL 500
 /* How long a backlog may keep a copy from its next chunk. */
@@ -33,6 +36,7 @@ typedef struct Pump {
     int64_t stored_request_offset;
     Millis stored_at;
     Millis copied_at;
+    Millis gap_ends; /* NEVER unless a batch is open only for the WAL that is unread */
     Millis stop_deadline; /* NEVER until a stop is requested */
 } Pump;
 
@@ -50,6 +54,7 @@ static bool commit(Pump *pump, Error *error)
     pump->stored = position_lsn(pump);
     pump->stored_request_offset = pump->session->state.position.request_offset;
     pump->stored_at = clock_now();
+    pump->gap_ends = NEVER;
     reader_confirm(pump->reader, pump->stored);
     return true;
 }
@@ -67,9 +72,10 @@ static Millis commit_deadline(const Pump *pump)
 {
     const Publisher *publisher = &pump->publisher;
 
+    if (publisher->first_unsaved != 0 && publisher->in_transaction)
+        return publisher->first_unsaved + pump->session->sink->max_open;
     if (publisher->first_unsaved != 0)
-        return publisher->first_unsaved +
-               (publisher->in_transaction ? pump->session->sink->max_open : MAX_BATCH_TIME);
+        return millis_min(publisher->first_unsaved + MAX_BATCH_TIME, pump->gap_ends);
     if (state_is_unsaved(pump) && !publisher->in_transaction)
         return pump->stored_at + IDLE_STORE_INTERVAL;
     return NEVER;
@@ -109,9 +115,16 @@ static bool commit_if_due(Pump *pump, Error *error)
     const Publisher *publisher = &pump->publisher;
     Lsn commit_at = pump->run->commit_at;
 
-    if (!publisher->in_transaction && publisher->first_unsaved != 0 &&
-        (!more_is_waiting(pump) || (pump->stored < commit_at && position_lsn(pump) >= commit_at)))
+    if (publisher->in_transaction || publisher->first_unsaved == 0)
+        return commit_if_overdue(pump, error);
+    if (pump->stored < commit_at && position_lsn(pump) >= commit_at)
         return commit(pump, error);
+    if (more_is_waiting(pump))
+        return commit_if_overdue(pump, error);
+    if (pump->monitor.wal_end < position_lsn(pump) + WAL_BACKLOG)
+        return commit(pump, error);
+    if (pump->gap_ends == NEVER)
+        pump->gap_ends = clock_now() + BACKLOG_GAP;
     return commit_if_overdue(pump, error);
 }
 
@@ -123,8 +136,10 @@ static bool handle_packet(Pump *pump, Packet *packet, Error *error)
         ok = publisher_note_progress(&pump->publisher, packet->progress, error);
     else
         ok = pump->decoder->decode(pump->decoder, packet->message, error);
-    if (ok && packet->ends_transaction)
+    if (ok && packet->ends_transaction) {
         pump->last_commit_seen = position_lsn(pump);
+        pump->gap_ends = NEVER;
+    }
     packet_free(packet);
     return ok;
 }
@@ -273,7 +288,7 @@ static bool start_reading(Pump *pump, Error *error)
 
 void pump_run(Session *session, PumpRun *run, Error *error)
 {
-    Pump pump = {.session = session, .run = run, .stop_deadline = NEVER};
+    Pump pump = {.session = session, .run = run, .gap_ends = NEVER, .stop_deadline = NEVER};
 
     pump.stored = position_lsn(&pump);
     pump.stored_request_offset = session->state.position.request_offset;
