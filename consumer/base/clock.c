@@ -18,6 +18,11 @@ Millis clock_now(void)
     return read_micros(CLOCK_MONOTONIC) / 1000;
 }
 
+int64_t clock_micros(void)
+{
+    return read_micros(CLOCK_MONOTONIC);
+}
+
 Millis clock_lately(void)
 {
     return read_micros(CLOCK_MONOTONIC_COARSE) / 1000;

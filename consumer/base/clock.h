@@ -14,6 +14,9 @@ typedef int64_t Millis;
 
 Millis clock_now(void);
 
+/* The same clock, in microseconds. */
+int64_t clock_micros(void);
+
 /* Up to a few milliseconds behind clock_now(), and cheap enough to read for every row. */
 Millis clock_lately(void);
 

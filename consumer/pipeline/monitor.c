@@ -9,7 +9,9 @@ bool monitor_open(Monitor *monitor, Session *session, Error *error)
     /* Only a replication connection knows a standby's timeline without delay. */
     ConnectionKind kind = session->server.standby ? session->connection->kind : CONNECTION_ORDINARY;
 
-    *monitor = (Monitor){.session = session, .next_round = clock_now() + ROUND_INTERVAL, .wal_end = session->server.wal_end};
+    *monitor = (Monitor){.session = session,
+                         .next_round = clock_now() + ROUND_INTERVAL,
+                         .wal_end = session->server.wal_end};
     monitor->connection = connection_open_beside(session->connection, kind, error);
     if (monitor->connection == NULL)
         return false;

@@ -36,7 +36,7 @@ typedef struct Pump {
     int64_t stored_request_offset;
     Millis stored_at;
     Millis copied_at;
-    Millis gap_ends; /* NEVER unless a batch is open only for the WAL that is unread */
+    Millis gap_ends;      /* NEVER unless a batch is open only for the WAL that is unread */
     Millis stop_deadline; /* NEVER until a stop is requested */
 } Pump;
 

@@ -12,6 +12,7 @@
 #include "service/watchdog.h"
 #include "sink/kafka_admin.h"
 #include "sink/kafka_log.h"
+#include "sink/kafka_pace.h"
 #include "sink/kafka_requests.h"
 
 enum {
@@ -48,6 +49,7 @@ typedef struct KafkaSink {
     KafkaLog state_log;
     bool state_topic_checked;
     Topic *state_topic;
+    KafkaPace pace;
     bool in_transaction;
     bool broken; /* a call has failed, and an abort might block */
 } KafkaSink;
@@ -359,6 +361,7 @@ static bool begin(KafkaSink *sink, Error *error)
     /* The reader's threads and sockets would idle for as long as the daemon runs. */
     kafka_close(sink->reader);
     sink->reader = NULL;
+    pace_await_rest(&sink->pace);
     sink->in_transaction = check_call(sink, rd_kafka_begin_transaction(sink->producer->handle),
                                       "begin a Kafka transaction", error);
     return sink->in_transaction;
@@ -395,15 +398,20 @@ static bool put_state(Sink *base, Bytes key, Bytes value, Error *error)
 static bool commit(Sink *base, Error *error)
 {
     KafkaSink *sink = (KafkaSink *)base;
+    int64_t began;
+    bool ok;
 
     /* Full batches leave by themselves, and librdkafka would spin if they were flushed. */
     if (!drain_to(sink, ONE_BATCH, error))
         return false;
     sink->in_transaction = false;
     watchdog_excuse(base->max_open * 2);
-    return check_call(sink,
-                      rd_kafka_commit_transaction(sink->producer->handle, (int)base->max_open * 2),
-                      "commit to Kafka", error);
+    began = clock_micros();
+    ok = check_call(sink,
+                    rd_kafka_commit_transaction(sink->producer->handle, (int)base->max_open * 2),
+                    "commit to Kafka", error);
+    pace_note_commit(&sink->pace, began);
+    return ok;
 }
 
 static void close_sink(Sink *base)
