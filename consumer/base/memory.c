@@ -67,12 +67,13 @@ void print_to(char *out, size_t size, const char *format, ...)
 /*
  * glibc leaves megabytes free at the top of a thread's arena, where malloc_trim() does not reach,
  * and after a reconnect hands the arenas to the new threads in another order. So each would in time
- * grow to the size of the busiest thread's.
+ * grow to the size of the busiest thread's. Our threads free each other's memory anyway, and one
+ * arena for all of them measures no slower.
  */
 void memory_limit_arenas(void)
 {
 #ifdef M_ARENA_MAX
-    (void)mallopt(M_ARENA_MAX, 2); /* fails only under another allocator */
+    (void)mallopt(M_ARENA_MAX, 1); /* fails only under another allocator */
 #endif
 }
 
