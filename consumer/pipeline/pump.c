@@ -36,7 +36,6 @@ typedef struct Pump {
     int64_t stored_request_offset;
     Millis stored_at;
     Millis copied_at;
-    Millis gap_ends;      /* NEVER unless a batch is open only for the WAL that is unread */
     Millis stop_deadline; /* NEVER until a stop is requested */
 } Pump;
 
@@ -54,7 +53,6 @@ static bool commit(Pump *pump, Error *error)
     pump->stored = position_lsn(pump);
     pump->stored_request_offset = pump->session->state.position.request_offset;
     pump->stored_at = clock_now();
-    pump->gap_ends = NEVER;
     reader_confirm(pump->reader, pump->stored);
     return true;
 }
@@ -72,10 +70,9 @@ static Millis commit_deadline(const Pump *pump)
 {
     const Publisher *publisher = &pump->publisher;
 
-    if (publisher->first_unsaved != 0 && publisher->in_transaction)
-        return publisher->first_unsaved + pump->session->sink->max_open;
     if (publisher->first_unsaved != 0)
-        return millis_min(publisher->first_unsaved + MAX_BATCH_TIME, pump->gap_ends);
+        return publisher->first_unsaved +
+               (publisher->in_transaction ? pump->session->sink->max_open : MAX_BATCH_TIME);
     if (state_is_unsaved(pump) && !publisher->in_transaction)
         return pump->stored_at + IDLE_STORE_INTERVAL;
     return NEVER;
@@ -110,6 +107,17 @@ static bool more_is_waiting(const Pump *pump)
             copier_deadline(pump->copier) <= clock_now());
 }
 
+/* Only a whole transaction counts: one that has merely begun could hold the batch for long. */
+static bool more_comes_from_backlog(const Pump *pump)
+{
+    Millis until;
+
+    if (pump->monitor.wal_end < position_lsn(pump) + WAL_BACKLOG)
+        return false;
+    until = millis_min(clock_now() + BACKLOG_GAP, commit_deadline(pump));
+    return queue_await_commit(reader_queue(pump->reader), until);
+}
+
 static bool commit_if_due(Pump *pump, Error *error)
 {
     const Publisher *publisher = &pump->publisher;
@@ -119,13 +127,9 @@ static bool commit_if_due(Pump *pump, Error *error)
         return commit_if_overdue(pump, error);
     if (pump->stored < commit_at && position_lsn(pump) >= commit_at)
         return commit(pump, error);
-    if (more_is_waiting(pump))
+    if (more_is_waiting(pump) || more_comes_from_backlog(pump))
         return commit_if_overdue(pump, error);
-    if (pump->monitor.wal_end < position_lsn(pump) + WAL_BACKLOG)
-        return commit(pump, error);
-    if (pump->gap_ends == NEVER)
-        pump->gap_ends = clock_now() + BACKLOG_GAP;
-    return commit_if_overdue(pump, error);
+    return commit(pump, error);
 }
 
 static bool handle_packet(Pump *pump, Packet *packet, Error *error)
@@ -136,10 +140,8 @@ static bool handle_packet(Pump *pump, Packet *packet, Error *error)
         ok = publisher_note_progress(&pump->publisher, packet->progress, error);
     else
         ok = pump->decoder->decode(pump->decoder, packet->message, error);
-    if (ok && packet->ends_transaction) {
+    if (ok && packet->ends_transaction)
         pump->last_commit_seen = position_lsn(pump);
-        pump->gap_ends = NEVER;
-    }
     packet_free(packet);
     return ok;
 }
@@ -288,7 +290,7 @@ static bool start_reading(Pump *pump, Error *error)
 
 void pump_run(Session *session, PumpRun *run, Error *error)
 {
-    Pump pump = {.session = session, .run = run, .gap_ends = NEVER, .stop_deadline = NEVER};
+    Pump pump = {.session = session, .run = run, .stop_deadline = NEVER};
 
     pump.stored = position_lsn(&pump);
     pump.stored_request_offset = session->state.position.request_offset;

@@ -113,6 +113,26 @@ bool queue_has_commit(Queue *queue)
     return has_commit;
 }
 
+/* With the mutex held. False once the deadline has passed. */
+static bool await_signal(Queue *queue, Millis deadline)
+{
+    struct timespec until = {deadline / 1000, deadline % 1000 * 1000000};
+
+    return pthread_cond_clockwait(&queue->changed, &queue->mutex, CLOCK_MONOTONIC, &until) == 0;
+}
+
+bool queue_await_commit(Queue *queue, Millis deadline)
+{
+    bool has_commit;
+
+    must(pthread_mutex_lock(&queue->mutex));
+    while (queue->commits == 0 && !queue->full && !queue->ended && await_signal(queue, deadline))
+        continue;
+    has_commit = queue->commits > 0;
+    must(pthread_mutex_unlock(&queue->mutex));
+    return has_commit;
+}
+
 void queue_end(Queue *queue)
 {
     must(pthread_mutex_lock(&queue->mutex));
@@ -129,10 +149,8 @@ void queue_interrupt(Queue *queue)
 
 static void await_change(Queue *queue, Millis deadline)
 {
-    struct timespec until = {deadline / 1000, deadline % 1000 * 1000000};
-
     while (queue->first == NULL && !queue->ended && !queue->interrupted &&
-           pthread_cond_clockwait(&queue->changed, &queue->mutex, CLOCK_MONOTONIC, &until) == 0)
+           await_signal(queue, deadline))
         continue;
     queue->interrupted = false;
 }

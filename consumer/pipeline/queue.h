@@ -30,4 +30,7 @@ Taken queue_take(Queue *queue, Packet *packet, Millis deadline);
 /* Whether the end of a transaction is waiting, so that taking more would not mean waiting. */
 bool queue_has_commit(Queue *queue);
 
+/* The same, but waits for one until the deadline, or until no more can be put. */
+bool queue_await_commit(Queue *queue, Millis deadline);
+
 #endif

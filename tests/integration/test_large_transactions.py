@@ -135,6 +135,25 @@ def test_a_transaction_that_is_not_split_appears_all_at_once(pipeline, db, line)
         assert offsets == list(range(offsets[0], offsets[-1] + 1))
 
 
+def test_in_a_backlog_no_transaction_waits_for_the_end_of_the_next(pipeline, db, line):
+    db.sql("CREATE TABLE item (id int PRIMARY KEY, note text); CREATE TABLE log (id int)")
+    pipeline.command("init")
+    insert = "INSERT INTO item SELECT n, repeat('x', 1000) FROM generate_series({}, {}) n"
+    # The large one commits right after the small one, so the server sends it without a pause.
+    with db.connect(autocommit=False) as connection:
+        connection.execute(insert.format(1, 3000))
+        db.sql("INSERT INTO log VALUES (1)")
+    db.sql(insert.format(3001, 6000))
+
+    line.allow(1 * MB)
+    pipeline.start()
+    wait_until(lambda: count(pipeline, "log"), "the small transaction")
+    assert count(pipeline, "item") == 0  # or it came only with a split of the large one
+    line.allow()
+    pipeline.wait()
+    assert len(pipeline.records("item")) == 6000
+
+
 @pytest.mark.usefixtures("plain_allocator")
 @pytest.mark.parametrize("record_format", ["protobuf", "json"])
 def test_nothing_is_allocated_per_column(new_database, new_pipeline, record_format):
