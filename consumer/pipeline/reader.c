@@ -67,6 +67,8 @@ static ReadResult read_run(Reader *reader)
         reader->received = lsn_max(reader->received, packet.progress);
         if (!queue_put(reader->queue, &packet))
             break;
+        if (packet.ends_transaction) /* the next read may be a query */
+            queue_announce(reader->queue);
     }
     if (packets > 0)
         queue_announce(reader->queue);
