@@ -13,7 +13,7 @@
 
 #include "client.h"
 
-enum { POOL_BYTES = 8 << 20, STAMP_BYTES = 32, TRANSACTION_US = 1000000 };
+enum { POOL_BYTES = 8 << 20, STAMP_BYTES = 32, TRANSACTION_US = 1000000, MAX_REST_US = 10000 };
 
 typedef struct {
     rd_kafka_t *client;
@@ -74,9 +74,23 @@ static void flood(Producer *producer, int64_t records)
     }
 }
 
+/* Rests after a commit as the daemon does (sink/kafka_pace.h), or it would be no limit. */
+static void commit_and_rest(Producer *producer, int64_t *rest)
+{
+    int64_t began = now_us();
+    int64_t took;
+
+    require(rd_kafka_commit_transaction(producer->client, TIMEOUT_MS));
+    took = now_us() - began < MAX_REST_US ? now_us() - began : MAX_REST_US;
+    *rest = took < *rest ? took : *rest + (took - *rest) / 16;
+    if (usleep((useconds_t)*rest) != 0)
+        fail("cannot wait", "interrupted");
+}
+
 static void pace(Producer *producer, int64_t records, double rate)
 {
     int64_t due = now_us();
+    int64_t rest = MAX_REST_US;
 
     while (producer->sent < records) {
         int64_t early = due - now_us();
@@ -88,7 +102,7 @@ static void pace(Producer *producer, int64_t records, double rate)
             send_record(producer, due);
             due += (int64_t)(-log(1 - drand48()) * 1e6 / rate);
         } while (producer->sent < records && due <= now_us());
-        require(rd_kafka_commit_transaction(producer->client, TIMEOUT_MS));
+        commit_and_rest(producer, &rest);
     }
 }
 
