@@ -8,10 +8,13 @@ from pathlib import Path
 from statistics import median
 
 from harness import Database, Pipeline, Postgres
+from harness.process import run
 
 from .backlog import drop_slot
+from .carriers import WALFERRY
 from .markdown import spread
 from .rounds import check_count, interleave
+from .throughput import SUBSCRIBE
 from .workloads import TABLE, Workload
 
 ROWS = 10_000_000
@@ -33,11 +36,14 @@ def _copy_to_nothing(db: Database) -> Sample:
     return Sample(time.perf_counter() - started)
 
 
-def _published_rows(pipeline: Pipeline) -> int:
-    """By the marks' offsets and the daemon's own count: reading them all would take minutes."""
+def _check_rows(pipeline: Pipeline, rows: int, loaded: bool) -> None:
+    """Under load the topic holds updates too, so there only the daemon's own count is exact."""
     counted = int(pipeline.daemons[0].wait_for_log(r"copied (\d+) rows")[1])
-    offsets = sum(pipeline.kafka.end_offsets(pipeline.topic(TABLE)).values())
-    return min(counted, offsets)
+    check_count("the daemon", counted, rows)
+    if not loaded:
+        records = rows + WALFERRY.snapshot_marks
+        output = run([SUBSCRIBE, "count", pipeline.brokers, str(records), pipeline.topic(TABLE)])
+        check_count("the topic", int(output.split()[0]), records)
 
 
 def _snapshot(db: Database, rows: int, brokers: str, folder: Path, load: Path | None) -> Sample:
@@ -58,7 +64,7 @@ def _snapshot(db: Database, rows: int, brokers: str, folder: Path, load: Path | 
             writer.require_running()
         daemon.stop()
 
-        check_count("the snapshot", _published_rows(pipeline), rows)
+        _check_rows(pipeline, rows, loaded=load is not None)
         pipeline.kafka.delete(*pipeline.topics())
         drop_slot(db, slot)
     return sample
