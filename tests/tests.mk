@@ -64,7 +64,8 @@ servers:
 	@tests/harness/servers.sh $(patsubst $(CONDA_PG_CONFIG),%,$(filter $(CONDA_PG_CONFIG),$(PG_CONFIGS)))
 
 # Goes on after a failure, since which versions fail says much about the cause.
-test-versions: provision-all servers
+# Only the slow tests need Go and Debezium.
+test-versions: $(if $(findstring not slow,$(PYTEST_ARGS)),provision,provision-all) servers
 	$(if $(strip $(PG_CONFIGS)),,$(error PG_CONFIGS is empty: list the pg_config of each server))
 	@$(MAKE) --no-print-directory -j$$(nproc) daemon
 	@failed=; for server in $(PG_CONFIGS); do \
