@@ -68,7 +68,7 @@ const Setting settings[] = {
 
     {"snapshot", "mode", AT(snapshot.mode), "initial", SETTING_CHOICE, CHOICES("initial", "never"),
      .help = "Copy a table's rows when it is first selected, or only on request."},
-    {"snapshot", "chunk_size", AT(snapshot.chunk_size), "2MB", SETTING_SIZE, .min = KILOBYTES(1),
+    {"snapshot", "chunk_size", AT(snapshot.chunk_size), "4MB", SETTING_SIZE, .min = KILOBYTES(1),
      .max = MEGABYTES(256), .help = "How much of a table one short transaction reads."},
     {"snapshot", "max_rate", AT(snapshot.max_rate), "0", SETTING_SIZE, .max = MEGABYTES(10240),
      .help = "How much a copy may read in a second. 0 means no limit."},
