@@ -12,7 +12,7 @@
 /* How long a backlog may keep one commit from happening. */
 #define MAX_BATCH_TIME 500
 /* With this much WAL unread, the next transaction counts as waiting, if it comes within the gap. */
-#define WAL_BACKLOG (1024 * 1024)
+#define WAL_BACKLOG ((Lsn)1024 * 1024)
 #define BACKLOG_GAP 20
 /* A position that only tells of other tables' WAL is stored at most this often. */
 #define IDLE_STORE_INTERVAL 500
