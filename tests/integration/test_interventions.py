@@ -247,9 +247,9 @@ def test_drop_with_a_mistyped_slot_changes_nothing(pipeline, db, flags, scratch)
 @pytest.mark.parametrize("command", ["position set", "drop"])
 def test_a_slot_that_is_not_ours_to_touch(pipeline, db, scratch, command):
     flags = ("--yes", "--stdout", "--state-file", scratch / "state")
-    db.create_slot(pipeline.slot, "pgoutput")
-    assert "pgoutput" in pipeline.command(command, *flags, expect=2).stderr
-    assert db.slot(pipeline.slot)["plugin"] == "pgoutput"
+    db.create_slot(pipeline.slot, "test_decoding")
+    assert "test_decoding" in pipeline.command(command, *flags, expect=2).stderr
+    assert db.slot(pipeline.slot)["plugin"] == "test_decoding"
 
 
 def test_a_slot_that_another_program_reads(pipeline, db, flags, scratch, cleanup):
