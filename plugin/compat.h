@@ -10,6 +10,7 @@
 #include "access/htup.h"
 #include "catalog/pg_attribute.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_publication_rel.h"
 #include "datatype/timestamp.h"
 #include "miscadmin.h"
 #include "replication/logical.h"
@@ -20,6 +21,7 @@
 #include "utils/acl.h"
 #include "utils/guc.h"
 #include "utils/guc_tables.h"
+#include "utils/syscache.h"
 
 #if PG_VERSION_NUM < 140000
 #error "walferry needs PostgreSQL 14 or later"
@@ -175,5 +177,40 @@ compat_update_progress(LogicalDecodingContext *ctx, bool skipped_xact pg_attribu
 	OutputPluginUpdateProgress(ctx);
 #endif
 }
+
+/*
+ * From 15 on a publication can have schemas, row filters and column lists. A listing is a row of
+ * pg_publication_rel, from the syscache PUBLICATIONRELMAP.
+ */
+#if PG_VERSION_NUM >= 150000
+#define COMPAT_PUBLICATION_CACHES PUBLICATIONOID, PUBLICATIONRELMAP, PUBLICATIONNAMESPACEMAP
+#define compat_publishes_schema(publication, schema)                                               \
+	SearchSysCacheExists2(PUBLICATIONNAMESPACEMAP, ObjectIdGetDatum(schema),                       \
+						  ObjectIdGetDatum(publication))
+#define compat_listing_has_filter(listing)                                                         \
+	(!heap_attisnull(listing, Anum_pg_publication_rel_prqual, NULL))
+
+static inline const int2vector *
+compat_listing_columns(HeapTuple listing)
+{
+	bool is_null;
+	Datum list =
+		SysCacheGetAttr(PUBLICATIONRELMAP, listing, Anum_pg_publication_rel_prattrs, &is_null);
+
+	return is_null ? NULL : (const int2vector *) PG_DETOAST_DATUM(list);
+}
+#else
+#define COMPAT_PUBLICATION_CACHES PUBLICATIONOID, PUBLICATIONRELMAP
+#define compat_publishes_schema(publication, schema) false
+#define compat_listing_has_filter(listing) false
+#define compat_listing_columns(listing) NULL
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define compat_publishes_generated(publication)                                                    \
+	((publication)->pubgencols_type == PUBLISH_GENCOLS_STORED)
+#else
+#define compat_publishes_generated(publication) false
+#endif
 
 #endif

@@ -45,6 +45,11 @@ static int split_parts(Pattern pattern, int parts, Cursor *cursors)
     }
 }
 
+static int fold(int symbol)
+{
+    return symbol >= 'A' && symbol <= 'Z' ? symbol - 'A' + 'a' : symbol;
+}
+
 static int next_symbol(Cursor *cursor)
 {
     while (cursor->next < cursor->end) {
@@ -55,7 +60,7 @@ static int next_symbol(Cursor *cursor)
                 return c;
             if (c == '*')
                 return SYMBOL_STAR;
-            return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+            return fold(c);
         }
         if (cursor->quoted && cursor->next < cursor->end && *cursor->next == '"') {
             cursor->next++;
@@ -67,7 +72,7 @@ static int next_symbol(Cursor *cursor)
 }
 
 /* Backtracks only to the latest star, so the time is at most the product of the two lengths. */
-static bool part_matches(Cursor cursor, const char *name)
+static bool part_matches(Cursor cursor, const char *name, bool any_case)
 {
     Cursor after_star = cursor;
     const char *star_took = NULL;
@@ -80,7 +85,8 @@ static bool part_matches(Cursor cursor, const char *name)
             star_took = name;
         } else if (symbol == SYMBOL_END && *name == '\0') {
             return true;
-        } else if (*name != '\0' && symbol == (unsigned char)*name) {
+        } else if (*name != '\0' && (symbol == (unsigned char)*name ||
+                                     (any_case && fold(symbol) == fold((unsigned char)*name)))) {
             name++;
         } else if (star_took != NULL && *star_took != '\0') {
             cursor = after_star;
@@ -144,7 +150,8 @@ bool pattern_list_next(const char **rest, Pattern *pattern)
     return end > start;
 }
 
-bool pattern_matches(Pattern pattern, const char *const *names, int parts)
+/* A name that is NULL stands for any. */
+static bool matches(Pattern pattern, const char *const *names, int parts, bool any_case)
 {
     Cursor cursors[PATTERN_MAX_PARTS];
     int count = split_parts(pattern, parts, cursors);
@@ -152,21 +159,52 @@ bool pattern_matches(Pattern pattern, const char *const *names, int parts)
     if (count > parts || count > PATTERN_MAX_PARTS)
         return false;
     for (int i = 0; i < count; i++) {
-        if (!part_matches(cursors[i], names[parts - count + i]))
+        const char *name = names[parts - count + i];
+
+        if (name != NULL && !part_matches(cursors[i], name, any_case))
             return false;
     }
     return true;
 }
 
-bool pattern_list_matches(const char *list, const char *const *names, int parts)
+static bool list_matches(const char *list, const char *const *names, int parts, bool any_case)
 {
     Pattern pattern;
 
     while (pattern_list_next(&list, &pattern)) {
-        if (pattern_matches(pattern, names, parts))
+        if (matches(pattern, names, parts, any_case))
             return true;
     }
     return false;
+}
+
+bool pattern_matches(Pattern pattern, const char *const *names, int parts)
+{
+    return matches(pattern, names, parts, false);
+}
+
+bool pattern_list_matches(const char *list, const char *const *names, int parts)
+{
+    return list_matches(list, names, parts, false);
+}
+
+bool pattern_matches_any_case(Pattern pattern, const char *const *names, int parts)
+{
+    return matches(pattern, names, parts, true);
+}
+
+bool pattern_list_matches_any_case(const char *list, const char *const *names, int parts)
+{
+    return list_matches(list, names, parts, true);
+}
+
+bool pattern_list_allows_column(const char *list, const char *schema, const char *table,
+                                const char *column)
+{
+    const char *const any_column[] = {schema, table, NULL};
+    const char *const names[] = {schema, table, column};
+
+    return !list_matches(list, any_column, 3, true) || list_matches(list, names, 3, true);
 }
 
 bool pattern_list_is_empty(const char *list)

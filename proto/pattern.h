@@ -32,8 +32,16 @@ extern const char *pattern_list_check(const char *list, int parts);
 /* Steps through a list, moving `*rest` past the pattern that it returns. */
 extern bool pattern_list_next(const char **rest, Pattern *pattern);
 
+/* In these four, a name that is NULL matches any part. The last two ignore ASCII letter case. */
 extern bool pattern_matches(Pattern pattern, const char *const *names, int parts);
 extern bool pattern_list_matches(const char *list, const char *const *names, int parts);
+extern bool pattern_matches_any_case(Pattern pattern, const char *const *names, int parts);
+extern bool pattern_list_matches_any_case(const char *list, const char *const *names, int parts);
+
+/* Whether an allow-list names either this column, or no column of its table. Case is ignored. */
+extern bool pattern_list_allows_column(const char *list, const char *schema, const char *table,
+                                       const char *column);
+
 extern bool pattern_list_is_empty(const char *list);
 
 /* The one name that the pattern's last part matches. False if it has a star, or does not fit. */

@@ -12,7 +12,7 @@ import pytest
 
 from harness import Database, Installation, Kafka, Pipeline, Postgres, Proxy, Topics
 from harness.installation import server_major
-from harness.paths import daemon_binary, scratch_folder
+from harness.paths import BUILD, daemon_binary, scratch_folder
 from harness.postgres import Settings
 from harness.process import tail
 
@@ -52,7 +52,8 @@ def pytest_runtest_makereport(
         logs = sorted(fixtures["scratch"].glob("**/*.log")) if "scratch" in fixtures else []
         logs += [fixtures["postgres"].log_path] if "postgres" in fixtures else []
         for log in logs:
-            if "data" not in log.parts:  # Kafka's segments end in .log as well
+            # Kafka's segments end in .log as well, and a failure in teardown may find no server.
+            if "data" not in log.parts and log.exists():
                 report.sections.append((str(log), tail(log, lines=12)))
     return report
 
@@ -214,3 +215,16 @@ def private_postgres(new_postgres: Callable[..., Postgres]) -> Postgres:
 @pytest.fixture
 def private_kafka(new_kafka: Callable[..., Kafka]) -> Kafka:
     return new_kafka()
+
+
+@pytest.fixture
+def peers(installation: Installation) -> Path:
+    """Adds Debian's pg_repack and pg_partman to the server, and returns their programs' folder."""
+    tree = BUILD / "peers" / "usr"
+    own = tree / "lib" / "postgresql" / str(installation.major)
+    if installation.pg_config != "pg_config" or not (own / "bin" / "pg_repack").exists():
+        pytest.skip("pg_repack and pg_partman are there only for Debian's server")
+    shutil.copy(own / "lib" / "pg_repack.so", installation.pkglibdir)
+    extensions = tree / "share" / "postgresql" / str(installation.major) / "extension"
+    shutil.copytree(extensions, installation.sharedir / "extension", dirs_exist_ok=True)
+    return own / "bin"

@@ -27,13 +27,25 @@ static inline Buffer *headers_add(Headers *headers, Bytes name)
     return &headers->bytes;
 }
 
+/* The highest bit of a value's offset says that the header has no value, which is not an empty one.
+ */
+#define HEADER_IS_NULL (~(SIZE_MAX >> 1))
+
+static inline void headers_add_null(Headers *headers, Bytes name)
+{
+    (void)headers_add(headers, name);
+    ((size_t *)headers->starts.data)[2 * headers->count - 1] |= HEADER_IS_NULL;
+}
+
+/* The data of a missing value is NULL. */
 static inline Header headers_get(const Headers *headers, size_t index)
 {
     const size_t *starts = (const size_t *)headers->starts.data + 2 * index;
     size_t end = index + 1 < headers->count ? starts[2] : headers->bytes.size;
+    size_t middle = starts[1] & ~HEADER_IS_NULL;
 
-    return (Header){{headers->bytes.data + starts[0], starts[1] - starts[0]},
-                    {headers->bytes.data + starts[1], end - starts[1]}};
+    return (Header){{headers->bytes.data + starts[0], middle - starts[0]},
+                    {middle == starts[1] ? headers->bytes.data + middle : NULL, end - middle}};
 }
 
 static inline bool headers_find(const Headers *headers, const char *name, Bytes *value)

@@ -30,6 +30,12 @@ void id_map_add(IdMap *map, void *item)
     map->count++;
 }
 
+void id_map_add_id(IdMap *map, uint32_t id)
+{
+    if (id_map_find(map, id) == NULL)
+        id_map_add(map, xmemdup(&id, sizeof(id)));
+}
+
 void *id_map_remove(IdMap *map, uint32_t id)
 {
     void *item = id_map_find(map, id);

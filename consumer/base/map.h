@@ -17,6 +17,9 @@ void *id_map_find(IdMap *map, uint32_t id);
 /* The id must not be in the map yet. */
 void id_map_add(IdMap *map, void *item);
 
+/* For a map of bare ids, which is cleared with free(). An id that is there already stays. */
+void id_map_add_id(IdMap *map, uint32_t id);
+
 /* Returns the item, for the caller to free, or NULL. */
 void *id_map_remove(IdMap *map, uint32_t id);
 

@@ -86,6 +86,13 @@ static void select_tables(Catalog *catalog, const Selection *selection)
     qsort(catalog->by_name, catalog->count, sizeof(CatalogTable *), compare_names);
     mark_matches(catalog, pattern_list_is_empty(selection->tables) ? "*" : selection->tables, true);
     mark_matches(catalog, selection->exclude_tables, false);
+    for (size_t i = 0; i < catalog->count; i++) {
+        CatalogTable *table = &catalog->tables[i];
+
+        table->selected = table->selected &&
+                          !selection_excludes_by_case(selection, table->schema, table->name) &&
+                          !selection_spares_repack(selection, table->schema, table->name);
+    }
 }
 
 bool catalog_read(Connection *connection, const Selection *selection, Catalog *catalog,
@@ -245,55 +252,4 @@ void catalog_warn_unmatched(const Catalog *catalog, const char *setting, const c
                         "that has capitals, and name a partition by its root",
                         (int)pattern.length, pattern.text, setting);
     }
-}
-
-static bool check_column_pattern(const Selection *selection, const PGresult *columns,
-                                 Pattern pattern, Error *error)
-{
-    bool matched = false;
-
-    for (int row = 0; row < PQntuples(columns); row++) {
-        const char *names[] = {PQgetvalue(columns, row, 0), PQgetvalue(columns, row, 1),
-                               PQgetvalue(columns, row, 2)};
-
-        if (!pattern_matches(pattern, names, 3))
-            continue;
-        matched = true;
-        if (result_bool(columns, row, 3) && selection_has_table(selection, names[0], names[1]))
-            return fail(
-                error, ERROR_USAGE,
-                "the pattern %.*s in source.exclude_columns matches \"%s\", a key column of "
-                "\"%s\".\"%s\"; narrow the pattern, or exclude the table",
-                (int)pattern.length, pattern.text, names[2], names[0], names[1]);
-    }
-    if (!matched)
-        log_warning("the pattern %.*s in source.exclude_columns matches no column, so it keeps "
-                    "nothing back; check its spelling, and quote a name that has capitals",
-                    (int)pattern.length, pattern.text);
-    return true;
-}
-
-bool catalog_check_excluded_columns(Connection *connection, const Selection *selection,
-                                    Error *error)
-{
-    const char *patterns = selection->exclude_columns;
-    PGresult *columns;
-    Pattern pattern;
-    bool ok = true;
-
-    if (pattern_list_is_empty(patterns))
-        return true;
-    columns = connection_query(
-        connection, error,
-        "SELECT n.nspname, r.relname, a.attname, EXISTS (SELECT FROM pg_index AS i"
-        " WHERE " SQL_IS_KEY_INDEX
-        " AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1]))" SQL_FROM_TABLES
-        " JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attnum > 0"
-        "  AND NOT a.attisdropped" SQL_WHERE_USER_TABLES);
-    if (columns == NULL)
-        return false;
-    while (ok && pattern_list_next(&patterns, &pattern))
-        ok = check_column_pattern(selection, columns, pattern, error);
-    PQclear(columns);
-    return ok;
 }

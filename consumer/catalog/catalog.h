@@ -34,6 +34,24 @@
     "i.indrelid = c.oid AND i.indisvalid AND i.indimmediate AND CASE c.relreplident"               \
     " WHEN 'i' THEN i.indisreplident WHEN 'n' THEN false ELSE i.indisprimary END"
 
+/* Whether this row of pg_attribute, which is one of the table `c`, is in that key. */
+#define SQL_IS_KEY_COLUMN(row)                                                                     \
+    "EXISTS (SELECT FROM pg_index AS i WHERE " SQL_IS_KEY_INDEX " AND " row                        \
+    ".attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1]))"
+
+/* The table `c` and its ancestors. */
+#define SQL_LINE "ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid)) || c.oid"
+
+/*
+ * Whether a column list of the publication `pub` lacks the column `a` of the table `c`. Under
+ * publish_via_partition_root that list can be an ancestor's. It needs PostgreSQL 15.
+ */
+#define SQL_IS_UNLISTED(pub)                                                                       \
+    "EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = " pub " AND prattrs IS NOT NULL"       \
+    " AND prrelid = ANY (" SQL_LINE ")"                                                            \
+    " AND NOT EXISTS (SELECT FROM pg_attribute AS listed WHERE listed.attrelid = prrelid"          \
+    "  AND listed.attname = a.attname AND listed.attnum = ANY (prattrs)))"
+
 /* Why a plugin will not send a table though the patterns pick it. All zeroes if it will. */
 typedef struct LeftOut {
     enum { LEFT_OUT_NO_IDENTITY = 1, LEFT_OUT_GENERATED, LEFT_OUT_UNLISTED } cause;
@@ -97,9 +115,5 @@ bool catalog_check_named(const Catalog *catalog, const char *patterns, Error *er
 
 /* Warns of each pattern in the list that matches no table. */
 void catalog_warn_unmatched(const Catalog *catalog, const char *setting, const char *patterns);
-
-/* Warns of unmatched patterns in source.exclude_columns, and refuses one that matches a key. */
-bool catalog_check_excluded_columns(Connection *connection, const Selection *selection,
-                                    Error *error) MUST_CHECK;
 
 #endif

@@ -110,7 +110,8 @@ static void add_column(const Connection *connection, const Selection *selection,
     Buffer identifier = {0};
     Buffer missing = {0};
 
-    if (selection_has_column(selection, table->schema, table->name, name)) {
+    if (result_bool(result, row, 8) && selection_has_column(selection, table->schema, table->name,
+                                                            name, result_bool(result, row, 9))) {
         sql_add_identifier(&identifier, PQgetvalue(result, row, 0));
         relation->identifiers[table->column_count] = buffer_take_text(&identifier);
         relation->types[table->column_count] = result_value_type(connection, result, row, 4);
@@ -120,6 +121,8 @@ static void add_column(const Connection *connection, const Selection *selection,
         table_number_column(table, (uint32_t)table->column_count - 1,
                             (uint32_t)result_number(result, row, 7), buffer_bytes(&missing));
     }
+    table->roster.kind = ROSTER_NUMBERED;
+    roster_add(&table->roster, (uint32_t)result_number(result, row, 10), name);
     buffer_free(&missing);
     free(name);
     free(type);
@@ -137,12 +140,15 @@ static bool read_columns(Connection *connection, const Selection *selection, Rel
         "SELECT a.attname, format_type(a.atttypid, a.atttypmod), a.attnotnull AND NOT EXISTS"
         " (SELECT FROM pg_constraint WHERE conrelid = a.attrelid AND contype = 'n'"
         "  AND NOT convalidated AND conkey = ARRAY[a.attnum]),"
-        " a.attgenerated = 's', " SQL_VALUE_TYPE_COLUMNS ", " SQL_MISSING_VALUE ", a.attnum"
-        " FROM pg_attribute AS a" COLUMN_TYPE_JOINS
-        " LEFT JOIN pg_attribute AS own ON own.attrelid = %u AND own.attname = a.attname"
-        " WHERE a.attrelid = %u AND a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated <> 'v'"
-        " AND %s ORDER BY a.attnum",
-        relation->table->id, relation->root_id, condition != NULL ? condition : "true");
+        " a.attgenerated = 's', " SQL_VALUE_TYPE_COLUMNS ", " SQL_MISSING_VALUE ", a.attnum,"
+        " a.attgenerated <> 'v' AND %s, " SQL_IS_KEY_COLUMN(
+            "own") ", own.attnum"
+                   " FROM pg_attribute AS a" COLUMN_TYPE_JOINS " JOIN pg_class AS c ON c.oid = %u"
+                   " LEFT JOIN pg_attribute AS own ON own.attrelid = c.oid AND own.attname = "
+                   "a.attname"
+                   " WHERE a.attrelid = %u AND a.attnum > 0 AND NOT a.attisdropped ORDER BY "
+                   "a.attnum",
+        condition != NULL ? condition : "true", relation->table->id, relation->root_id);
     size_t count = result != NULL ? (size_t)PQntuples(result) : 0;
 
     if (result == NULL)
@@ -174,7 +180,7 @@ static bool check_key_columns(const Selection *selection, Relation *relation,
     for (int row = 0; ok && row < PQntuples(result); row++) {
         char *name = name_at(result, row, 0);
 
-        if (!selection_has_column(selection, table->schema, table->name, name))
+        if (selection_excludes_column(selection, table->schema, table->name, name))
             ok = selection_refuse_key(table->schema, table->name, name, error);
         relation->key_withheld |= table_find_column(table, name) == table->column_count;
         free(name);

@@ -66,8 +66,8 @@ typedef struct Relation {
 
 /*
  * Describes the table with its selected columns. `column_condition` is NULL, or SQL on the
- * pg_attribute `a` that narrows them further. Unless the caller has locked the table, DDL can come
- * between the queries.
+ * pg_attribute `a` and the pg_class `c` that narrows them further. Unless the caller has locked the
+ * table, DDL can come between the queries.
  */
 Relation *relation_read(Connection *connection, const Selection *selection, uint32_t id,
                         const char *column_condition, Error *error);

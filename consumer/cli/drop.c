@@ -80,6 +80,7 @@ static bool carry_out(Session *session, void *context, Error *error)
 
         state_remove_all_tables(state);
         state_remove_all_topics(state);
+        state_remove_all_lineages(state);
         position_reset(&state->position, epoch, 0);
         state->status = STATE_DROPPED;
         if (!session_commit(session, error))

@@ -16,6 +16,7 @@
 #include "observe/log.h"
 #include "position/guard.h"
 #include "session/continuity.h"
+#include "session/rules_check.h"
 #include "session/session.h"
 
 /*
@@ -38,6 +39,7 @@ static void add_name(Report *report, const char *name)
                       name);
 }
 
+PRINTF_LIKE(3, 4)
 static void report_text(Report *report, const char *name, const char *format, ...)
 {
     char value[4096] = "";
@@ -247,6 +249,8 @@ static bool carry_out(Session *session, void *context, Error *error)
             return false;
         move->target = session->slot.confirmed;
     }
+    if (!rules_check_mask_key(session, error))
+        return false;
     if (!move->same_source)
         state_remove_all_tables(state);
     position_open_epoch(position, epoch_known ? position->epoch + 1 : epoch_after_loss());

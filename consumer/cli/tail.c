@@ -10,6 +10,8 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "format/format.h"
+#include "pattern.h"
+#include "record/topic_names.h"
 #include "service/signals.h"
 #include "subscribe/joiner.h"
 #include "subscribe/subscription.h"
@@ -77,6 +79,7 @@ static bool flush_lines(Buffer *lines, Error *error)
 enum { POLL_MILLIS = 100, FLUSH_BYTES = 64 * 1024 };
 
 typedef struct Tail {
+    const SinkConfig *config;
     const Options *options;
     Subscription *subscription;
     Joiner joiner;
@@ -84,50 +87,90 @@ typedef struct Tail {
     Buffer lines; /* whole lines that have not been written yet */
 } Tail;
 
-/* A shortened record has its stub in a header. */
-static Bytes value_or_stub(const rd_kafka_message_t *message)
+static bool find_header(const rd_kafka_message_t *message, const char *name, Bytes *value)
 {
     rd_kafka_headers_t *headers;
-    const void *stub;
-    size_t size;
+    const void *data;
 
-    if (rd_kafka_message_headers(message, &headers) == RD_KAFKA_RESP_ERR_NO_ERROR &&
-        rd_kafka_header_get_last(headers, STUB_HEADER, &stub, &size) == RD_KAFKA_RESP_ERR_NO_ERROR)
-        return (Bytes){stub, size};
-    return (Bytes){message->payload, message->len};
+    if (rd_kafka_message_headers(message, &headers) != RD_KAFKA_RESP_ERR_NO_ERROR ||
+        rd_kafka_header_get_last(headers, name, &data, &value->size) != RD_KAFKA_RESP_ERR_NO_ERROR)
+        return false;
+    value->data = data;
+    return true;
+}
+
+typedef enum Content { CONTENT_EVENT, CONTENT_FLAT_ROW, CONTENT_PAYLOAD } Content;
+
+/* A flat row or a payload can look like anything, so its value is never what decides. */
+static Content content_of(const SinkConfig *config, const rd_kafka_message_t *message)
+{
+    const char *topic = rd_kafka_topic_name(message->rkt);
+    Bytes value;
+
+    if (find_header(message, BARE_HEADER, &value) ||
+        (!pattern_list_is_empty(config->outbox.tables) && find_header(message, "id", &value)))
+        return CONTENT_PAYLOAD;
+    if (format_in_use(config)->layout->is_flat && !is_own_topic(config, topic) &&
+        !has_route_to(&config->notify_routes, topic) &&
+        !has_route_to(&config->message_routes, topic))
+        return CONTENT_FLAT_ROW;
+    return CONTENT_EVENT;
+}
+
+/* A shortened record has its stub in a header. An event is left parsed in `tail`. */
+static bool read_whole_value(Tail *tail, const rd_kafka_message_t *message, Content content,
+                             Bytes *value, RecordStatus *status, Error *error)
+{
+    const Event *event = &tail->record.event;
+    Bytes stub;
+    bool has_stub = find_header(message, STUB_HEADER, &stub);
+
+    *value = (Bytes){message->payload, message->len};
+    *status = RECORD_READ;
+    if (content != CONTENT_EVENT && !has_stub)
+        return true;
+    *status = parsed_record_read(&tail->record, has_stub ? stub : *value);
+    if (*status != RECORD_READ || event->op != OP_LARGE)
+        return true;
+    if (!flush_lines(&tail->lines, error) ||
+        !joiner_join(&tail->joiner, (const LargeRecord *)event->details, value, error))
+        return false;
+    if (content == CONTENT_EVENT)
+        *status = parsed_record_read(&tail->record, *value);
+    return true;
 }
 
 static bool add_line(Tail *tail, const rd_kafka_message_t *message, Error *error)
 {
-    const Event *event = &tail->record.event;
+    const char *topic = rd_kafka_topic_name(message->rkt);
+    Bytes key = {message->key, message->key_len};
+    Content content = content_of(tail->config, message);
     RecordStatus status;
+    Bytes value;
 
     if (message->payload == NULL) {
         if (tail->options->tombstones) {
-            tombstone_add_json(rd_kafka_topic_name(message->rkt),
-                               (Bytes){message->key, message->key_len}, &tail->lines);
+            tombstone_add_json(topic, key, &tail->lines);
             buffer_add_char(&tail->lines, '\n');
         }
         return true;
     }
-    status = parsed_record_read(&tail->record, value_or_stub(message));
-    if (status == RECORD_READ && event->op == OP_LARGE) {
-        Bytes joined;
-
-        if (!flush_lines(&tail->lines, error) ||
-            !joiner_join(&tail->joiner, (const LargeRecord *)event->details, &joined, error))
-            return false;
-        status = parsed_record_read(&tail->record, joined);
-    }
-    if (status == RECORD_UNKNOWN ||
-        (status == RECORD_READ && operations[event->op].to_every_partition &&
-         message->partition != 0))
+    if (!read_whole_value(tail, message, content, &value, &status, error))
+        return false;
+    if (content == CONTENT_PAYLOAD)
+        payload_add_json(topic, key, value, &tail->lines);
+    else if (status == RECORD_UNKNOWN ||
+             (content == CONTENT_EVENT && status == RECORD_READ &&
+              operations[tail->record.event.op].to_every_partition && message->partition != 0))
         return true;
-    if (status == RECORD_MALFORMED || !parsed_record_add_json(&tail->record, &tail->lines))
+    else if (status == RECORD_MALFORMED ||
+             !(content == CONTENT_FLAT_ROW ? flat_row_add_json(value, &tail->lines)
+                                           : parsed_record_add_json(&tail->record, &tail->lines)))
         return fail(error, ERROR_FAILED,
                     "the record at offset %" PRId64 " of %s, partition %" PRId32
-                    ", is not a walferry event; check what else writes to that topic",
-                    message->offset, rd_kafka_topic_name(message->rkt), message->partition);
+                    ", is not a walferry event; check what else writes to that topic, and give the "
+                    "daemon's settings if it has flat rows or an outbox",
+                    message->offset, topic, message->partition);
     buffer_add_char(&tail->lines, '\n');
     return true;
 }
@@ -169,12 +212,17 @@ static bool print_events(Tail *tail, Error *error)
 bool command_tail(const Config *config, const Options *options, Error *error)
 {
     SinkConfig sink = config->sink;
-    Tail tail = {.options = options,
+    Tail tail = {.config = &config->sink,
+                 .options = options,
                  .joiner = {.config = &sink, .outlasts_outages = !options->exit_at_end}};
     bool printed = false;
 
     if (config->sink.to_stdout)
         return fail(error, ERROR_USAGE, "tail reads from Kafka; give --brokers, not --stdout");
+    if (options->topic == NULL && !table_topics_are_marked(&config->sink))
+        return fail(error, ERROR_USAGE,
+                    "sink.topic_template has no {prefix}, so this pipeline's topics cannot be told "
+                    "from others; name one with --topic");
     sink.kafka = subscription_properties(&config->sink.kafka);
     tail.subscription = subscription_open(
         &sink, (Extent){options->topic, options->from_beginning, options->exit_at_end, NULL},

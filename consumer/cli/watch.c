@@ -11,6 +11,7 @@
 
 #include "catalog/catalog.h"
 #include "pipeline/loop.h"
+#include "session/rules_check.h"
 #include "session/slot_creation.h"
 
 static bool check_selection(Session *session, Error *error)
@@ -24,7 +25,7 @@ static bool check_selection(Session *session, Error *error)
     catalog_warn_unmatched(&catalog, "source.exclude_tables", selection->exclude_tables);
     catalog_warn_left_out(&catalog);
     catalog_free(&catalog);
-    return catalog_check_excluded_columns(session->connection, selection, error);
+    return rules_check(session, error);
 }
 
 /* Makes the temporary slot, and starts the session's position there. */
@@ -45,7 +46,10 @@ static bool prepare_slot(Session *session, Error *error)
     if (!create_slot_visibly(connection, source->slot, session->source.plugin->name, SLOT_TEMPORARY,
                              error))
         return false;
-    return session_inspect(session, error) && session_bind(session, session->slot.confirmed, error);
+    return session_inspect(session, error) &&
+           session_bind(session, session->slot.confirmed, error) &&
+           source_can_report_ddl(&session->source, connection, &session->plugin_is_later, error) &&
+           session_begin_rules(session, error);
 }
 
 bool command_watch(const Config *config, const Options *options, Error *error)

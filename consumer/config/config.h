@@ -11,6 +11,18 @@ typedef enum PluginChoice { PLUGIN_WALFERRY, PLUGIN_PGOUTPUT } PluginChoice;
 typedef enum Oversize { OVERSIZE_STOP, OVERSIZE_OMIT } Oversize;
 typedef enum OnDrop { ON_DROP_KEEP, ON_DROP_TRUNCATE } OnDrop;
 typedef enum SnapshotMode { SNAPSHOT_INITIAL, SNAPSHOT_NEVER } SnapshotMode;
+typedef enum FlatDeletes { FLAT_DELETES_TOMBSTONE, FLAT_DELETES_MARK } FlatDeletes;
+typedef enum DecimalMode { DECIMALS_PRECISE, DECIMALS_DOUBLE, DECIMALS_STRING } DecimalMode;
+typedef enum TimeMode {
+    TIMES_ADAPTIVE,
+    TIMES_ADAPTIVE_MICROS,
+    TIMES_CONNECT,
+    TIMES_ISO_STRING,
+    TIMES_MICROS,
+    TIMES_NANOS
+} TimeMode;
+typedef enum Converter { CONVERTER_JSON, CONVERTER_BARE } Converter;
+typedef enum OnUpdate { ON_UPDATE_WARN, ON_UPDATE_STOP } OnUpdate;
 
 /* Properties hold a section whose keys the user chooses, in the order of their first mention. */
 typedef struct Property {
@@ -40,9 +52,10 @@ typedef struct SourceConfig {
     ConnectionConfig connection;
     Selection selection;
     char *slot;
-    int transport;     /* TransportChoice */
-    int plugin;        /* PluginChoice */
-    char *publication; /* the slot's name unless it was set */
+    int transport;           /* TransportChoice */
+    int plugin;              /* PluginChoice */
+    char *publication;       /* the slot's name unless it was set */
+    bool publication_is_set; /* This is no setting. Our plugin honours only one that was set. */
     int64_t max_row_size;
     int oversize; /* Oversize */
     Millis poll_interval;
@@ -62,12 +75,63 @@ typedef struct SnapshotConfig {
     bool heal_limit_is_set; /* This is no setting. The default does not hold for every pipeline. */
 } SnapshotConfig;
 
+typedef struct MaskConfig {
+    char *hash;
+    char *redact;
+    char *null;
+    char *redaction;
+    char *key_file;
+    char *key; /* What that file held. It is empty if there is none. */
+} MaskConfig;
+
+typedef enum Placement { PLACE_HEADER, PLACE_ENVELOPE, PLACE_PARTITION } Placement;
+
+/* One item of outbox.fields. */
+typedef struct OutboxField {
+    char *column;
+    Placement placement;
+    char *alias;
+} OutboxField;
+
+typedef struct OutboxConfig {
+    char *tables;
+    char *topic;
+    char *route_column;
+    char *key_column; /* empty for none, like the time's */
+    char *payload_column;
+    char *id_column;
+    char *time_column;
+    char *fields;
+    int key_format;   /* Converter */
+    int value_format; /* Converter */
+    bool expand_json;
+    bool tombstones;
+    int on_update; /* OnUpdate */
+    int64_t max_topics;
+
+    OutboxField *placed; /* This is no setting. It is `fields`, taken apart. */
+    size_t placed_count;
+} OutboxConfig;
+
 typedef struct SinkConfig {
     char *brokers;
     bool to_stdout;
     char *state_file;
     int format; /* an index into `formats` of format/format.h */
     bool schema_wrapper;
+    int decimals; /* DecimalMode */
+    int times;    /* TimeMode */
+    bool leaves_under_root;
+    bool flatten;
+    int flat_deletes; /* FlatDeletes */
+    char *flat_fields;
+    bool tombstones;
+    Millis heartbeat; /* 0 for none */
+    char *bare_channels;
+    char *bare_prefixes;
+    char *spread_channels;
+    char *spread_prefixes;
+    char *topic_template;
     char *topic_prefix; /* the slot's name unless it was set */
     int64_t partitions;
     int64_t replication_factor; /* 0 for the broker's default */
@@ -78,18 +142,33 @@ typedef struct SinkConfig {
     Properties routes;         /* [routes]: a topic, and the patterns of the tables that go to it */
     Properties notify_routes;  /* [notify_routes]: likewise for channels */
     Properties message_routes; /* [message_routes]: likewise for the prefixes of messages */
+    Properties keys;           /* [keys]: a pattern of tables, and the columns of their key */
+    OutboxConfig outbox;
 } SinkConfig;
+
+/* What the other settings need to know of a choice of sink.format. */
+typedef struct FormatTraits {
+    bool can_be_flat;
+    bool has_connect_types; /* It follows Kafka Connect's, so it has value modes and a wrapper. */
+} FormatTraits;
+
+/* These are in the order of the choices. */
+extern const FormatTraits format_traits[];
 
 typedef struct Config {
     SourceConfig source;
     SnapshotConfig snapshot;
     SinkConfig sink;
+    MaskConfig mask;
     Millis connect_timeout; /* service.connect_timeout; 0 for no limit */
     int64_t queue_size;     /* service.queue_size */
     char *http_listen;      /* empty for off */
     int log_format;         /* LogFormat */
     int log_level;          /* LogLevel */
     struct Origin *origins; /* where each value came from; see config/assign.h */
+
+    /* A setting that has no effect, or not quite its literal one, has a warning here. */
+    Properties warnings;
 } Config;
 
 #endif

@@ -11,6 +11,7 @@
 #include "config/kafka_properties.h"
 #include "config/rules.h"
 #include "config/settings.h"
+#include "config/shaping.h"
 
 #define PREFIX "WALFERRY_"
 
@@ -221,6 +222,16 @@ static bool settle_logins(Config *config, const Folders *folders, Error *error)
            read_password(config, "snapshot", login, folders, error);
 }
 
+static bool read_mask_key(Config *config, const Folders *folders, Error *error)
+{
+    Place place = origin_of(config, "mask", "key_file");
+    char *path = full_path(folders, config->mask.key_file, place);
+
+    config->mask.key = *config->mask.key_file != '\0' ? read_secret(path, error) : xstrdup("");
+    free(path);
+    return config->mask.key != NULL || config_blame("mask", "key_file", place, error);
+}
+
 static bool assign_from_file(Config *config, const char *name, const char *path, Place place,
                              Error *error)
 {
@@ -319,7 +330,7 @@ static bool check_not_reserved(const Config *config, const OpenSection *section,
     for (size_t i = 0; i < routes->count; i++) {
         const char *topic = routes->items[i].key;
 
-        if (is_reserved_topic(config->sink.topic_prefix, topic)) {
+        if (is_reserved_topic(&config->sink, topic)) {
             error_set(error, ERROR_USAGE,
                       "the pipeline keeps this topic for its own records; choose another name");
             return config_blame(section->name, topic, origin_of(config, section->name, topic),
@@ -340,6 +351,7 @@ static void default_to_slot(Config *config, const char *section, const char *nam
 
 static bool settle_names(Config *config, Error *error)
 {
+    config->source.publication_is_set = *config->source.publication != '\0';
     default_to_slot(config, "source", "publication", &config->source.publication);
     default_to_slot(config, "sink", "topic_prefix", &config->sink.topic_prefix);
     for (const OpenSection *section = open_sections; section->name != NULL; section++) {
@@ -377,7 +389,8 @@ Config *config_load(const ConfigSources *sources, Error *error)
                         file != NULL ? file : ""};
     if (!apply_layers(config, sources, file, error) || !choose_sink(config, error) ||
         !settle_names(config, error) || !settle_logins(config, &folders, error) ||
-        !read_kafka_secrets(config, &folders, error)) {
+        !read_kafka_secrets(config, &folders, error) || !read_mask_key(config, &folders, error) ||
+        !shaping_settle(config, error)) {
         config_free(config);
         return NULL;
     }
@@ -386,23 +399,28 @@ Config *config_load(const ConfigSources *sources, Error *error)
     return config;
 }
 
+static void properties_free(Properties *properties)
+{
+    for (size_t i = 0; i < properties->count; i++) {
+        free(properties->items[i].key);
+        free(properties->items[i].value);
+    }
+    free(properties->items);
+}
+
 void config_free(Config *config)
 {
     if (config == NULL)
         return;
     for (const Setting *setting = settings; setting->name != NULL; setting++)
         setting_free(setting, config);
-    for (const OpenSection *section = open_sections; section->name != NULL; section++) {
-        Properties *properties = (Properties *)((char *)config + section->offset);
-
-        for (size_t i = 0; i < properties->count; i++) {
-            free(properties->items[i].key);
-            free(properties->items[i].value);
-        }
-        free(properties->items);
-    }
+    for (const OpenSection *section = open_sections; section->name != NULL; section++)
+        properties_free((Properties *)((char *)config + section->offset));
+    properties_free(&config->warnings);
+    outbox_fields_free(&config->sink.outbox);
     free(config->source.connection.password);
     free(config->snapshot.login.password);
+    free(config->mask.key);
     origins_free(config);
     free(config);
 }

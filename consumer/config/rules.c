@@ -3,14 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "config/topics.h"
 #include "pattern.h"
 
 #define DIGITS "0123456789"
 #define LOWER_CASE "abcdefghijklmnopqrstuvwxyz"
-#define TOPIC_CHARACTERS LOWER_CASE "ABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "._-"
 
-enum { LONGEST_SLOT = 63, LONGEST_PREFIX = 100, LONGEST_TOPIC = 249, HIGHEST_PORT = 65535 };
+enum { LONGEST_SLOT = 63, LONGEST_PREFIX = 100, HIGHEST_PORT = 65535 };
 
 static bool is_name(const char *text, const char *characters, size_t longest)
 {
@@ -24,6 +24,12 @@ bool check_publication(const char *text, Error *error)
     if (strlen(text) > 63)
         return fail(error, ERROR_USAGE, "a publication's name has at most 63 bytes; shorten it");
     return true;
+}
+
+bool check_utf8(const char *text, Error *error)
+{
+    return utf8_is_valid(bytes_of(text)) ||
+           fail(error, ERROR_USAGE, "the value is not UTF-8; give it in that encoding");
 }
 
 bool check_slot(const char *name, Error *error)
@@ -150,18 +156,19 @@ bool check_name_route(const char *topic, const char *patterns, Error *error)
     return true;
 }
 
-bool is_reserved_topic(const char *prefix, const char *topic)
+bool is_reserved_topic(const SinkConfig *config, const char *topic)
 {
     static const char *const suffixes[] = {SUFFIX_NOTIFY,       SUFFIX_MESSAGES, SUFFIX_SCHEMAS,
                                            SUFFIX_TRANSACTIONS, SUFFIX_LARGE,    SUFFIX_REQUESTS,
                                            SUFFIX_STATE};
-    size_t length = strlen(prefix);
+    size_t length = strlen(config->topic_prefix);
 
-    if (strncmp(topic, prefix, length) != 0)
+    if (strncmp(topic, config->topic_prefix, length) != 0)
         return false;
     for (size_t i = 0; i < LENGTH_OF(suffixes); i++) {
         if (strcmp(topic + length, suffixes[i]) == 0)
             return true;
     }
-    return false;
+    /* A route could have this name before there were heartbeats. */
+    return config->heartbeat > 0 && strcmp(topic + length, SUFFIX_HEARTBEAT) == 0;
 }

@@ -2,9 +2,10 @@
 #ifndef WALFERRY_CONFIG_RULES_H
 #define WALFERRY_CONFIG_RULES_H
 
-#include "base/error.h"
+#include "config/config.h"
 
 bool check_publication(const char *text, Error *error);
+bool check_utf8(const char *text, Error *error) MUST_CHECK;
 bool check_slot(const char *name, Error *error) MUST_CHECK;
 bool check_brokers(const char *list, Error *error) MUST_CHECK;
 bool check_topic_prefix(const char *prefix, Error *error) MUST_CHECK;
@@ -14,6 +15,6 @@ bool check_route(const char *topic, const char *patterns, Error *error) MUST_CHE
 bool check_name_route(const char *topic, const char *patterns, Error *error) MUST_CHECK;
 
 /* Returns whether the pipeline keeps the topic for records of its own. */
-bool is_reserved_topic(const char *prefix, const char *topic);
+bool is_reserved_topic(const SinkConfig *config, const char *topic);
 
 #endif

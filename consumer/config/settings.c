@@ -7,6 +7,8 @@
 #include "config/dsn.h"
 #include "config/kafka_properties.h"
 #include "config/rules.h"
+#include "config/shaping.h"
+#include "config/topics.h"
 #include "config/units.h"
 #include "pattern.h"
 
@@ -14,6 +16,9 @@
 
 /* The choices must be in the order of their enum's members. */
 #define CHOICES(...) .choices = ((const char *const[]){__VA_ARGS__, NULL})
+
+const FormatTraits format_traits[] = {
+    {0}, {.can_be_flat = true}, {.can_be_flat = true, .has_connect_types = true}};
 
 /* A test holds docs/reference/settings.md equal to this table, and prints what it should say. */
 const Setting settings[] = {
@@ -32,14 +37,21 @@ const Setting settings[] = {
      CHOICES("walferry", "pgoutput"),
      .help = "The output plugin of a new slot. A slot that exists is read with its own."},
     {"source", "publication", AT(source.publication), "", SETTING_TEXT, .check = check_publication,
-     .help = "The publication that pgoutput reads, in its exact letter case and with no quotes. "
-             "Empty means the slot's name."},
+     .help = "The publication to read through, in its exact letter case and with no quotes. Empty "
+             "means the slot's name with pgoutput, and none with the walferry plugin."},
     {"source", "tables", AT(source.selection.tables), "", SETTING_PATTERNS, .parts = 2,
      .help = "The tables to capture. Empty means all."},
     {"source", "exclude_tables", AT(source.selection.exclude_tables), "", SETTING_PATTERNS,
      .parts = 2, .help = "Tables to leave out, even if `tables` lists them."},
     {"source", "exclude_columns", AT(source.selection.exclude_columns), "", SETTING_PATTERNS,
      .parts = 3, .help = "Columns that are never published. Key columns cannot be excluded."},
+    {"source", "include_columns", AT(source.selection.include_columns), "", SETTING_PATTERNS,
+     .parts = 3,
+     .help = "A table that is named here has only these columns and its key published."},
+    {"source", "public_columns", AT(source.selection.public_columns), "", SETTING_PATTERNS,
+     .parts = 3,
+     .help = "Columns that only a rule with their exact present names can hide. They take over no "
+             "rule from an earlier name or from another table."},
     {"source", "operations", AT(source.selection.operations), "insert,update,delete,truncate",
      SETTING_CHOICES, CHOICES("insert", "update", "delete", "truncate"),
      .help = "The kinds of change to capture."},
@@ -71,6 +83,17 @@ const Setting settings[] = {
     {"source", "on_drop", AT(source.on_drop), "keep", SETTING_CHOICE, CHOICES("keep", "truncate"),
      .help = "Whether subscribers keep the rows of a table or partition that is dropped, detached "
              "or renamed away."},
+
+    {"mask", "hash", AT(mask.hash), "", SETTING_PATTERNS, .parts = 3,
+     .help = "Text columns to publish as their HMAC-SHA-256, in hex."},
+    {"mask", "redact", AT(mask.redact), "", SETTING_PATTERNS, .parts = 3,
+     .help = "Text columns to publish as `redaction`, unless they are NULL."},
+    {"mask", "null", AT(mask.null), "", SETTING_PATTERNS, .parts = 3,
+     .help = "Columns of any type to publish as NULL."},
+    {"mask", "key_file", AT(mask.key_file), "", SETTING_TEXT,
+     .help = "A file that holds the key of `hash`, as text, and nothing else."},
+    {"mask", "redaction", AT(mask.redaction), "***", SETTING_TEXT, .check = check_utf8,
+     .help = "What a redacted value is replaced with."},
 
     {"snapshot", "mode", AT(snapshot.mode), "initial", SETTING_CHOICE, CHOICES("initial", "never"),
      .help = "Copy a table's rows when it is first selected, or only on request."},
@@ -105,6 +128,42 @@ const Setting settings[] = {
      .effect = EFFECT_RESTART,
      .help = "With `format = debezium`, whether keys and values carry their schema, as under "
              "Kafka Connect's `schemas.enable`."},
+    {"sink", "decimals", AT(sink.decimals), "precise", SETTING_CHOICE,
+     CHOICES("precise", "double", "string"), .effect = EFFECT_RESTART,
+     .help = "With `format = debezium`, how `numeric` and `money` are written."},
+    {"sink", "times", AT(sink.times), "adaptive", SETTING_CHOICE,
+     CHOICES("adaptive", "adaptive_time_microseconds", "connect", "isostring", "microseconds",
+             "nanoseconds"),
+     .effect = EFFECT_RESTART,
+     .help = "With `format = debezium`, how `date`, `time` and `timestamp` are written."},
+    {"sink", "leaves_under_root", AT(sink.leaves_under_root), "off", SETTING_SWITCH,
+     .effect = EFFECT_RESTART,
+     .help = "With `format = debezium`, publish a partition's rows under its root's name, as the "
+             "other formats always do."},
+    {"sink", "flatten", AT(sink.flatten), "off", SETTING_SWITCH, .effect = EFFECT_RESTART,
+     .help = "With `format = json` or `debezium`, make each record's value the bare row."},
+    {"sink", "flat_deletes", AT(sink.flat_deletes), "tombstone", SETTING_CHOICE,
+     CHOICES("tombstone", "mark"), .effect = EFFECT_RESTART,
+     .help = "Whether a flat delete is only a tombstone, or the old row with `__deleted`."},
+    {"sink", "flat_fields", AT(sink.flat_fields), "", SETTING_TEXT, .check = check_flat_fields,
+     .effect = EFFECT_RESTART,
+     .help = "Fields to add to each flat row, of `op`, `db`, `schema`, `table`, `lsn`, `txId`, "
+             "`source.ts_ms` and `ts_ms`."},
+    {"sink", "tombstones", AT(sink.tombstones), "on", SETTING_SWITCH,
+     .help = "Follow each delete with a tombstone."},
+    {"sink", "heartbeat", AT(sink.heartbeat), "0", SETTING_DURATION, .max = SECONDS(86400),
+     .help = "How often to publish a heartbeat. 0 means never."},
+    {"sink", "bare_channels", AT(sink.bare_channels), "", SETTING_PATTERNS, .parts = 1,
+     .help = "Channels whose notifications are published as their payload alone."},
+    {"sink", "bare_prefixes", AT(sink.bare_prefixes), "", SETTING_PATTERNS, .parts = 1,
+     .help = "Prefixes whose messages are published as their content alone."},
+    {"sink", "spread_channels", AT(sink.spread_channels), "", SETTING_PATTERNS, .parts = 1,
+     .help = "Channels whose notifications go to each partition in turn, and so in no order."},
+    {"sink", "spread_prefixes", AT(sink.spread_prefixes), "", SETTING_PATTERNS, .parts = 1,
+     .help = "Prefixes whose messages go to each partition in turn, and so in no order."},
+    {"sink", "topic_template", AT(sink.topic_template), DEFAULT_TOPIC_TEMPLATE, SETTING_TEXT,
+     .check = check_topic_template, .effect = EFFECT_RESTART,
+     .help = "The name of a table's topic, unless a route gives another."},
     {"sink", "topic_prefix", AT(sink.topic_prefix), "", SETTING_TEXT, .check = check_topic_prefix,
      .effect = EFFECT_RESTART,
      .help = "What topic names start with: up to 100 letters, digits, dots, underscores and "
@@ -118,6 +177,39 @@ const Setting settings[] = {
     {"sink", "schema_changes", AT(sink.schema_changes), "off", SETTING_SWITCH,
      .help = "Also publish a `schema` event for DDL that no row follows, and when a table becomes "
              "stale or is mended."},
+
+    {"outbox", "tables", AT(sink.outbox.tables), "", SETTING_PATTERNS, .parts = 2,
+     .help = "Tables whose inserts are messages, to be routed as Debezium's event router does."},
+    {"outbox", "topic", AT(sink.outbox.topic), "outbox.event.{route}", SETTING_TEXT,
+     .check = check_outbox_topic,
+     .help = "The topic of a message, in which `{route}` is the value of `route_column`."},
+    {"outbox", "route_column", AT(sink.outbox.route_column), "aggregatetype", SETTING_TEXT,
+     .help = "The column that goes into the topic's name."},
+    {"outbox", "key_column", AT(sink.outbox.key_column), "aggregateid", SETTING_TEXT,
+     .help = "The column that is the Kafka key. Empty means no key."},
+    {"outbox", "payload_column", AT(sink.outbox.payload_column), "payload", SETTING_TEXT,
+     .help = "The column that is the Kafka value."},
+    {"outbox", "id_column", AT(sink.outbox.id_column), "id", SETTING_TEXT,
+     .help = "The column that is the header `id`."},
+    {"outbox", "time_column", AT(sink.outbox.time_column), "", SETTING_TEXT,
+     .help = "A timestamp column that is the record's time. Empty means the time of sending."},
+    {"outbox", "fields", AT(sink.outbox.fields), "", SETTING_TEXT, .check = check_outbox_fields,
+     .help = "Further columns to send, each as `column:header`, `column:envelope` or "
+             "`column:partition`, and then an optional `:alias`."},
+    {"outbox", "key_format", AT(sink.outbox.key_format), "json", SETTING_CHOICE,
+     CHOICES("json", "bare"),
+     .help = "Whether the key is JSON, or the column's own text or bytes."},
+    {"outbox", "value_format", AT(sink.outbox.value_format), "json", SETTING_CHOICE,
+     CHOICES("json", "bare"), .help = "The same for the value."},
+    {"outbox", "expand_json", AT(sink.outbox.expand_json), "off", SETTING_SWITCH,
+     .help = "Send a payload that is a JSON object as that, and not as a string."},
+    {"outbox", "tombstones", AT(sink.outbox.tombstones), "off", SETTING_SWITCH,
+     .help = "Send a NULL or blank payload as a tombstone."},
+    {"outbox", "on_update", AT(sink.outbox.on_update), "warn", SETTING_CHOICE,
+     CHOICES("warn", "stop"),
+     .help = "Whether an update of an outbox is skipped, or stops the stream."},
+    {"outbox", "max_topics", AT(sink.outbox.max_topics), "100", SETTING_COUNT, .min = 1,
+     .max = 10000, .help = "How many topics the rows may name in all."},
 
     {"service", "connect_timeout", AT(connect_timeout), "20s", SETTING_DURATION,
      .max = SECONDS(86400),
@@ -146,6 +238,7 @@ const OpenSection open_sections[] = {
      .names_topics = true},
     {"message_routes", AT(sink.message_routes), check_name_route, .keeps_case = true, .parts = 1,
      .names_topics = true},
+    {"keys", AT(sink.keys), check_key_choice, .keeps_case = true, .parts = 1},
     {0},
 };
 
@@ -407,6 +500,11 @@ void config_list_changes(const Config *a, const Config *b, ReloadEffect effect, 
     if (effect == EFFECT_NEW_SESSION &&
         strcmp(a->snapshot.login.password, b->snapshot.login.password) != 0)
         buffer_printf(names, "%sthe password in snapshot.password_file", separator(names));
+    if (effect == EFFECT_NEW_SESSION && strcmp(a->mask.key, b->mask.key) != 0)
+        buffer_printf(names, "%sthe key in mask.key_file", separator(names));
+    if (effect == EFFECT_NEW_SESSION && strcmp(a->source.publication, b->source.publication) == 0 &&
+        a->source.publication_is_set != b->source.publication_is_set)
+        buffer_printf(names, "%ssource.publication", separator(names));
     if (effect == EFFECT_NEW_SESSION && a->snapshot.heal_limit == b->snapshot.heal_limit &&
         a->snapshot.heal_limit_is_set != b->snapshot.heal_limit_is_set)
         buffer_printf(names, "%ssnapshot.heal_limit", separator(names));

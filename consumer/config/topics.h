@@ -12,6 +12,13 @@
 #define SUFFIX_LARGE "-large"
 #define SUFFIX_REQUESTS "-requests"
 #define SUFFIX_STATE "-state"
+#define SUFFIX_HEARTBEAT "-heartbeat"
+
+#define DEFAULT_TOPIC_TEMPLATE "{prefix}.{schema}.{table}"
+
+#define TOPIC_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
+
+enum { LONGEST_TOPIC = 249 };
 
 /* A topic's kind says what it is for, and decides the settings that it is created with. */
 typedef enum TopicKind {

@@ -23,8 +23,8 @@ static const Check checks[] = {
     {"notifications", check_notifications, true},
     {"the role for snapshots", check_copy_role, true},
     {"the tables", check_tables, true},
-    {"excluded columns", check_excluded_columns, true},
     {"Kafka", check_kafka, false},
+    {"the rules for columns and keys", check_rules, true},
     {"the position", check_position, true},
 };
 

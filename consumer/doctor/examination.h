@@ -72,11 +72,13 @@ void report_left_out(Examination *exam, const LeftOut *left_out, const char *tab
 /* tables.c; the first fills `copier` and `copy_role`, and the second `tables` */
 bool check_copy_role(Examination *exam, Error *error);
 bool check_tables(Examination *exam, Error *error);
-bool check_excluded_columns(Examination *exam, Error *error);
 void free_examined_tables(Examination *exam);
 
 /* kafka.c */
 bool check_kafka(Examination *exam, Error *error);
+
+/* rules.c */
+bool check_rules(Examination *exam, Error *error);
 
 /* position.c */
 bool check_position(Examination *exam, Error *error);

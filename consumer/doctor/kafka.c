@@ -250,6 +250,7 @@ static bool check_side_topics(Examination *exam, const Cluster *cluster, const T
     const Config *config = exam->config;
     const bool is_used[ROLE_TABLE] = {
         [ROLE_REQUESTS] = true,
+        [ROLE_HEARTBEAT] = exam->config->sink.heartbeat > 0,
         [ROLE_SCHEMAS] = true,
         [ROLE_NOTIFY] = !pattern_list_is_empty(config->source.selection.notify_channels),
         [ROLE_MESSAGES] = !pattern_list_is_empty(config->source.selection.message_prefixes),

@@ -331,8 +331,14 @@ bool check_publication_usable(Examination *exam, Error *error)
     char *name;
     bool ok;
 
-    if (exam->source.plugin != &pgoutput_plugin)
-        return true;
+    if (exam->source.plugin != &pgoutput_plugin) {
+        if (source_check(&exam->source, exam->connection, USE_EXISTING_SLOT, error))
+            return true;
+        exam->publication_refused = error->kind == ERROR_USAGE && error->sqlstate[0] == '\0';
+        if (exam->publication_refused)
+            (void)findings_add_error(exam->findings, "publication-refused", SEVERITY_ERROR, error);
+        return exam->publication_refused;
+    }
     name = publication_quoted_name(&exam->config->source);
     ok = examine_publication(exam, name, error);
     free(name);

@@ -286,8 +286,9 @@ bool check_tables(Examination *exam, Error *error)
     Catalog catalog;
     bool ok;
 
+    /* This gives the refusal of a publication again, which has its finding already. */
     if (!source_read_catalog(&exam->source, exam->connection, &catalog, error))
-        return false;
+        return exam->publication_refused;
     ok = read_tables(exam, &catalog, error) &&
          hazards_find(exam->connection, &exam->config->source, &catalog, report_hazard,
                       exam->findings, error);
@@ -307,15 +308,5 @@ bool check_tables(Examination *exam, Error *error)
         }
         check_identity(exam, table);
     }
-    return true;
-}
-
-bool check_excluded_columns(Examination *exam, Error *error)
-{
-    if (catalog_check_excluded_columns(exam->connection, &exam->config->source.selection, error))
-        return true;
-    if (error->kind != ERROR_USAGE)
-        return false;
-    (void)findings_add_error(exam->findings, "key-excluded", SEVERITY_ERROR, error);
     return true;
 }

@@ -146,9 +146,8 @@ static void adopt(const Comparison *comparison, const Surveyed *now)
         message_pack(&now->fingerprint.base, &table->fingerprint);
 }
 
-static void take_surveyed(void *context, Surveyed *now)
+static void compare_table(const Comparison *comparison, Surveyed *now)
 {
-    const Comparison *comparison = context;
     Tracker *tracker = comparison->tracker;
     uint32_t id = now->found->id;
     const TableState *table = id_map_find(&tracker->state->tables, id);
@@ -203,6 +202,25 @@ static void take_surveyed(void *context, Surveyed *now)
     message_free(earlier);
 }
 
+static bool take_surveyed(void *context, Surveyed *now, Error *error)
+{
+    const Comparison *comparison = context;
+    bool *kept = xcalloc(now->outline.n_columns, sizeof(bool));
+    Rulebook *rules = comparison->tracker->rules;
+    Lsn seen_by = 0;
+    bool ok =
+        (!rules->is_in_use || server_read_committed_end(rules->connection, &seen_by, error)) &&
+        rulebook_shape_outline(rules, now->found->id, &now->outline, &now->roster, seen_by, kept,
+                               error);
+
+    if (ok) {
+        surveyed_keep_columns(now, kept);
+        compare_table(comparison, now);
+    }
+    free(kept);
+    return ok;
+}
+
 static bool needs_reading(const Comparison *comparison, const CatalogTable *found)
 {
     const Tracker *tracker = comparison->tracker;
@@ -236,6 +254,8 @@ static void add_departures(const Comparison *comparison)
         if ((is_followed(table) || table->drift.stage != DRIFT_NONE) &&
             (is_gone || comparison->only_settings))
             before = read_before(table);
+        if (is_gone && !comparison->only_settings)
+            rulebook_note_drop(tracker->rules, id, comparison->catalog->wal_end);
         if (before != NULL && !comparison->only_settings)
             (void)add_change(comparison, id, before, NULL);
         else if (before != NULL && !selection_has_table(&tracker->config->source.selection,
@@ -311,7 +331,7 @@ static void follow_filters(Tracker *tracker, TableState *table, const Tracking *
     bool spares_rows = has_other_origins || (gained & (1U << OP_DELETE | 1U << OP_TRUNCATE)) != 0;
     Harm harm = {0};
 
-    if (gained == 0 && !has_other_origins)
+    if ((gained == 0 && !has_other_origins) || table->is_outbox)
         return;
     harm_add(&harm, spares_rows && table_has_published_rows(table),
              "changes that were left out so far are published now");

@@ -80,6 +80,8 @@ static void judge_column(const Layout *layout, const ColumnOutline *before,
 
     if (!type_keeps_values(before->plain_type_id, after->plain_type_id))
         harm_add(harm, is_key, "the type of %s \"%s\" was changed", kind, after->name);
+    if (before->form != after->form)
+        harm_add(harm, is_key, "%s \"%s\" has another mask or value mode now", kind, after->name);
     if (after->recomputed)
         harm_add(harm, is_key, "%s \"%s\" was rewritten", kind, after->name);
     if (after->respelled)
@@ -95,6 +97,8 @@ Harm judge_change(const Layout *layout, const Outline *before, const Outline *af
 {
     Harm harm = {0};
 
+    if (before->is_outbox)
+        harm_add(&harm, false, "it was an outbox until now");
     if (!outline_has_same_key(before, after))
         harm_add(&harm, true, "its key was %s",
                  before->n_key == 0  ? "added"

@@ -205,8 +205,62 @@ static void see_unidentified_row(Tracker *tracker, const Event *change)
                       "needs a primary key or REPLICA IDENTITY FULL");
 }
 
-bool tracker_see_change(Tracker *tracker, const Event *change, Error *error)
+/* A change that has no record in this layout leaves subscribers with rows that the table lacks. */
+static void see_unsendable(Tracker *tracker, const Event *change)
 {
+    const Layout *layout = tracker_layout(tracker);
+    bool is_truncate = change->op == OP_TRUNCATE || change->op == OP_TRUNCATE_PARTITION;
+    uint32_t id = change->table->id;
+    TableState *table;
+    const char *cause = NULL;
+
+    if (is_truncate && !layout_carries_truncate(layout, change->op))
+        cause = "it was truncated, which its records cannot say";
+    else if (change->op == OP_DELETE && change->keyless && layout->is_flat &&
+             tracker->config->sink.flat_deletes == FLAT_DELETES_TOMBSTONE)
+        cause = "a row was deleted, and a flat delete needs a key";
+    for (uint32_t next = change->op == OP_TRUNCATE ? 0 : id - 1;
+         cause != NULL && (table = id_map_next(&tracker->state->tables, next)) != NULL;
+         next = table->id) {
+        if ((table->id == id || table->root_id == id) && is_followed(table) &&
+            table_has_published_rows(table) && !(table->drift.has_dead_rows && !is_truncate))
+            tracker_doubt(tracker, table, cause);
+        if (change->op != OP_TRUNCATE)
+            break;
+    }
+}
+
+/* Once in a transaction is enough, since healing waits until the stream has caught up. */
+static void see_doubtful_row(Tracker *tracker, const Event *change)
+{
+    TableState *table = id_map_find(&tracker->state->tables, change->table->id);
+    Harm harm = {0};
+
+    if (!is_followed(table) || table->outline.size == 0 ||
+        (tracker->doubted_at == change->id.commit_lsn && tracker->doubted_table == table->id))
+        return;
+    tracker->doubted_at = change->id.commit_lsn;
+    tracker->doubted_table = table->id;
+    harm_add(&harm, false,
+             "some of its rows lack a column that could not be told from a hidden one");
+    tracker_note(tracker, table, &harm);
+}
+
+bool tracker_see_change(Tracker *tracker, const Event *streamed, Error *error)
+{
+    const TableShape *shape = rulebook_shape(tracker->rules, streamed, error);
+    const Event *change = streamed;
+    Event published;
+
+    if (shape == NULL)
+        return false;
+    if (shape->table != NULL) {
+        published = *streamed;
+        published.table = shape->table;
+        published.keyless =
+            shape->table->key_count == 0 || (streamed->keyless && !shape->has_derived_key);
+        change = &published;
+    }
     if (tracker->state->position.tracking.method == TRACKING_CATALOG)
         see_description(tracker, change);
     else if (op_is_row(change->op))
@@ -214,5 +268,9 @@ bool tracker_see_change(Tracker *tracker, const Event *change, Error *error)
     if (change->keyless && change->before.count == 0 &&
         (change->op == OP_UPDATE || change->op == OP_DELETE))
         see_unidentified_row(tracker, change);
+    else if (change->op != OP_INSERT && change->op != OP_UPDATE)
+        see_unsendable(tracker, change);
+    if (shape->is_doubtful && op_is_row(change->op))
+        see_doubtful_row(tracker, change);
     return !tracker->plan_changed || tracker_flush(tracker, error);
 }

@@ -124,7 +124,9 @@ enum {
     HAS_MISSING = VALUE_TYPE + 3,
     COLUMN_VERSION,
     LABELS,
-    ATTRIBUTES
+    ATTRIBUTES,
+    OWN_NUMBER,
+    IS_SENT
 };
 
 static bool has_lists(const Connection *connection)
@@ -204,17 +206,15 @@ static PGresult *ask(Connection *connection, const Catalog *catalog, const char 
         " (SELECT string_agg(hashtext(enumlabel::text COLLATE \"C\") || ',', '' ORDER BY oid)"
         "  FROM pg_enum WHERE enumtypid = ANY (held)),"
         " (SELECT sum(hashtext(attrelid || '.' || attnum)) FROM pg_type AS t JOIN pg_attribute"
-        "  ON attrelid = typrelid AND attnum > 0 AND NOT attisdropped WHERE t.oid = ANY (held))"
+        "  ON attrelid = typrelid AND attnum > 0 AND NOT attisdropped WHERE t.oid = ANY (held)),"
+        " own.attnum, a.attgenerated <> 'v'"
+        "  AND NOT EXISTS (SELECT FROM (SELECT id, %u::oid) AS c (oid, pub) WHERE %s)"
         " FROM tables LEFT JOIN pg_attribute AS a ON a.attrelid = root AND a.attnum > 0"
-        "  AND NOT a.attisdropped AND a.attgenerated <> 'v' AND NOT EXISTS (SELECT FROM"
-        "  pg_publication_rel WHERE prpubid = %u AND prrelid = id AND %s)"
+        "  AND NOT a.attisdropped"
         " LEFT JOIN pg_attribute AS own ON own.attrelid = id AND own.attname = a.attname"
         " CROSS JOIN " HELD_TYPES COLUMN_TYPE_JOINS " ORDER BY id, a.attnum",
         with_listed_schemas(connection), catalog->publication_id, ids, catalog->publication_id,
-        has_lists(connection)
-            ? "prattrs IS NOT NULL AND NOT EXISTS (SELECT FROM pg_attribute AS p"
-              " WHERE p.attrelid = id AND p.attname = a.attname AND p.attnum = ANY (prattrs))"
-            : "false");
+        has_lists(connection) ? SQL_IS_UNLISTED("c.pub") : "false");
 }
 
 static char *name_at(const PGresult *result, int row, int column)
@@ -256,6 +256,15 @@ static void add_column(const Connection *connection, const PGresult *result, int
     print->attributes = (uint64_t)result_number(result, row, ATTRIBUTES);
     table->has_missing[place] = result_bool(result, row, HAS_MISSING);
     table->fingerprint.columns[table->fingerprint.n_columns++] = print;
+}
+
+static bool is_in_key(const char *numbers, uint32_t number)
+{
+    for (char *rest; *numbers != '\0'; numbers = rest) {
+        if (strtoul(numbers, &rest, 10) == number)
+            return true;
+    }
+    return false;
 }
 
 static void add_key(Outline *outline, const char *numbers)
@@ -301,6 +310,7 @@ static void read_table(const Connection *connection, const Selection *selection,
     print->columns = xcalloc(room, sizeof(ColumnFingerprint *));
     table->labels = xcalloc(room, sizeof(char *));
     table->has_missing = xcalloc(room, sizeof(bool));
+    table->roster.kind = ROSTER_NUMBERED;
     table->xid = id_at(result, first, XID);
     table->is_born = result_bool(result, first, BORN);
     table->is_rewritten_in_place = result_bool(result, first, REWRITTEN_IN_PLACE);
@@ -309,7 +319,11 @@ static void read_table(const Connection *connection, const Selection *selection,
     for (int row = first; row < end && !PQgetisnull(result, row, NUMBER); row++) {
         char *name = name_at(result, row, COLUMN_NAME);
 
-        if (selection_has_column(selection, outline->schema, outline->name, name))
+        roster_add(&table->roster, id_at(result, row, OWN_NUMBER), name);
+        if (result_bool(result, row, IS_SENT) &&
+            selection_has_column(
+                selection, outline->schema, outline->name, name,
+                is_in_key(PQgetvalue(result, first, KEY), id_at(result, row, NUMBER))))
             add_column(connection, result, row, name, table);
         else
             free(name);
@@ -322,10 +336,7 @@ static void surveyed_free(Surveyed *table)
     Outline *outline = &table->outline;
 
     for (size_t i = 0; i < outline->n_columns; i++) {
-        free(outline->columns[i]->name);
-        free(outline->columns[i]->type);
-        free(outline->columns[i]->missing.data);
-        free(outline->columns[i]);
+        message_free(outline->columns[i]);
         free(table->fingerprint.columns[i]);
     }
     free(outline->schema);
@@ -337,13 +348,34 @@ static void surveyed_free(Surveyed *table)
     free(table->fingerprint.columns);
     free(table->labels);
     free(table->has_missing);
+    roster_free(&table->roster);
+}
+
+void surveyed_keep_columns(Surveyed *table, const bool *kept)
+{
+    Fingerprint *print = &table->fingerprint;
+    size_t count = 0;
+
+    for (size_t i = 0; i < print->n_columns; i++) {
+        if (!kept[i]) {
+            free(print->columns[i]);
+            continue;
+        }
+        print->columns[count] = print->columns[i];
+        table->labels[count] = table->labels[i];
+        table->has_missing[count++] = table->has_missing[i];
+    }
+    print->n_columns = count;
 }
 
 bool survey_read(Connection *connection, const Selection *selection, const Catalog *catalog,
                  const CatalogTable *const *tables, size_t count,
-                 void (*take)(void *context, Surveyed *table), void *context, Error *error)
+                 bool (*take)(void *context, Surveyed *table, Error *error), void *context,
+                 Error *error)
 {
-    for (size_t done = 0; done < count;) {
+    bool ok = true;
+
+    for (size_t done = 0; ok && done < count;) {
         Buffer ids = {0};
         PGresult *result;
 
@@ -353,7 +385,7 @@ bool survey_read(Connection *connection, const Selection *selection, const Catal
         buffer_free(&ids);
         if (result == NULL)
             return false;
-        for (int first = 0, end = 0; first < PQntuples(result); first = end) {
+        for (int first = 0, end = 0; ok && first < PQntuples(result); first = end) {
             Surveyed table = {.found = catalog_find(catalog, id_at(result, first, ID))};
 
             while (end < PQntuples(result) && id_at(result, end, ID) == table.found->id)
@@ -363,10 +395,10 @@ bool survey_read(Connection *connection, const Selection *selection, const Catal
                 table.outline.unlogged == table.found->unlogged &&
                 names_have_same_table(outline_names(&table.outline),
                                       (TableNames){table.found->schema, table.found->name, "", ""}))
-                take(context, &table);
+                ok = take(context, &table, error);
             surveyed_free(&table);
         }
         PQclear(result);
     }
-    return true;
+    return ok;
 }

@@ -13,6 +13,7 @@ typedef Walferry__V1__ColumnFingerprint ColumnFingerprint;
 typedef struct Surveyed {
     const CatalogTable *found;
     Outline outline; /* It is selected if its name is, whether or not it is published. */
+    Roster roster;
     Fingerprint fingerprint;
     const char **labels; /* for each column, as survey_hash_labels() takes them */
     bool *has_missing;   /* for each column */
@@ -35,8 +36,11 @@ uint64_t survey_stored_version(const TableState *table);
  */
 bool survey_read(Connection *connection, const Selection *selection, const Catalog *catalog,
                  const CatalogTable *const *tables, size_t count,
-                 void (*take)(void *context, Surveyed *table), void *context,
+                 bool (*take)(void *context, Surveyed *table, Error *error), void *context,
                  Error *error) MUST_CHECK;
+
+/* Call this once the outline has lost columns. `kept` has an item for each that it had before. */
+void surveyed_keep_columns(Surveyed *table, const bool *kept);
 
 /* Hashes the first `*count` of a column's labels at most, and sets `*count` to how many it took. */
 uint64_t survey_hash_labels(const char *labels, uint32_t *count);

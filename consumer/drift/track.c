@@ -52,14 +52,26 @@ Change *tracker_add(Tracker *tracker, TableChange *sent)
     return change;
 }
 
-void tracker_add_reported(Tracker *tracker, TableChange *sent)
+static bool shape_reported(Tracker *tracker, uint32_t id, Outline *outline, Lsn at, Error *error)
+{
+    return outline == NULL ||
+           rulebook_shape_outline(tracker->rules, id, outline, NULL, at, NULL, error);
+}
+
+bool tracker_add_reported(Tracker *tracker, TableChange *sent, Lsn at, Error *error)
 {
     Change *change = tracker_add(tracker, sent);
 
+    if (!shape_reported(tracker, sent->id, sent->before, at, error) ||
+        !shape_reported(tracker, sent->id, sent->after, at, error))
+        return false;
+    if (sent->after == NULL)
+        rulebook_note_drop(tracker->rules, sent->id, at);
     change->is_born = sent->is_empty;
     change->joins =
         tracker->config->snapshot.mode == SNAPSHOT_INITIAL && !outline_is_delivered(sent->before);
     change->missed = sent->was_unlogged ? "it was unlogged for a time" : NULL;
+    return true;
 }
 
 bool tracker_flush(Tracker *tracker, Error *error)
@@ -121,6 +133,9 @@ static void add_drift(Tracker *tracker, TableState *table, const Harm *harm, boo
     /* Where no delete is published, every row that the table has lost is kept on purpose. */
     bool has_dead_rows = harm->has_dead_rows && !tracker_omits(tracker, OP_DELETE);
 
+    /* Nobody keeps a copy of an outbox, so there is none to go wrong. */
+    if (table->is_outbox)
+        return;
     if (is_first || (drift->is_doubt && !is_doubt) || (has_dead_rows && !drift->has_dead_rows))
         set_cause(table, harm->cause);
     drift->is_doubt = is_doubt && (is_first || drift->is_doubt);
@@ -160,7 +175,15 @@ static void note_news(Tracker *tracker, uint32_t id, ChangeKind kind)
 
 static void store_outline(Tracker *tracker, TableState *table, Change *change)
 {
+    bool becomes_outbox =
+        change->sent->after->is_outbox && !table->is_outbox && table->outline.size > 0;
+
     table_state_set_outline(table, change->sent->after);
+    if (becomes_outbox) {
+        plan_cancel(tracker->state, table->id);
+        end_drift(tracker, table);
+        tracker->plan_changed = true;
+    }
     table->topic = tracker_topic_of(tracker, outline_names(change->sent->after));
     table->sighted_hash = 0;
     buffer_free(&table->fingerprint);
@@ -209,8 +232,9 @@ static void depart(Tracker *tracker, const Change *change, Lsn at)
         !(change->is_ahead && (sent->after != NULL || change->is_listed)))
         return;
     holder = leave_remains(tracker, sent->id, from, at);
-    holder->truncate_due =
-        tracker->config->source.on_drop == ON_DROP_TRUNCATE && is_dropped(tracker, change, from);
+    holder->truncate_due = !table->is_outbox &&
+                           tracker->config->source.on_drop == ON_DROP_TRUNCATE &&
+                           is_dropped(tracker, change, from);
     tracker->has_truncates |= holder->truncate_due;
 }
 
@@ -262,6 +286,25 @@ static bool would_wipe_namesake(const Tracker *tracker, const Outline *outline, 
     return false;
 }
 
+/* An outbox that takes another's name may well hold copies of messages that have been sent. */
+static void plan_outbox(Tracker *tracker, TableState *table, const Outline *outline, bool replaces)
+{
+    char *command;
+
+    if (!replaces) {
+        table->copy.pending = true;
+        plan_restart_copy(tracker->state, table->id, false);
+        plan_await_writers(table);
+        tracker->plan_changed = true;
+        return;
+    }
+    command = stale_command("snapshot", outline->schema, outline->name);
+    log_warning("the outbox \"%s\".\"%s\" has replaced another or has come back, and the rows "
+                "that it has are not sent; if they are new messages, run: %s",
+                outline->schema, outline->name, command);
+    free(command);
+}
+
 static bool arrive(Tracker *tracker, Change *change, bool in_place, Error *error)
 {
     const TableChange *sent = change->sent;
@@ -283,6 +326,11 @@ static bool arrive(Tracker *tracker, Change *change, bool in_place, Error *error
     if (sent->before == NULL && !change->by_settings)
         note_news(tracker, sent->id, CHANGE_CREATED);
     spoil_readings(tracker, table);
+    if (table->is_outbox) {
+        if (change->joins && !is_whole)
+            plan_outbox(tracker, table, sent->after, dead != NULL);
+        return true;
+    }
     /* All rows of a table that is created are yet to come, so a truncate here needs no copy. */
     if (dead != NULL && in_place && sent->is_empty && !home_is_leaf(home) &&
         tracker_may_truncate(tracker) && tracker_heal_limit(tracker) > 0)
@@ -350,7 +398,7 @@ static void stay(Tracker *tracker, Change *change)
         log_info("column \"%s\" of table \"%s\".\"%s\" was widened, which is taken to keep its "
                  "values; if a USING clause changed them, run `walferry verify --repair`",
                  widened, sent->after->schema, sent->after->name);
-    if (change->file_xid != 0 && !harm.has_dead_rows) {
+    if (change->file_xid != 0 && !harm.has_dead_rows && !table->is_outbox) {
         tracker_doubt(tracker, table,
                       "it may have been unlogged for a time: it has a new file, which VACUUM FULL "
                       "gives too");
@@ -540,7 +588,7 @@ void tracker_lose_topic(Tracker *tracker, const char *topic)
 
     harm_add(&harm, false, "its topic was deleted");
     for (uint32_t id = 0; (table = next_followed(tracker, id)) != NULL; id = table->id) {
-        if (table->topic != hash || !table_has_published_rows(table))
+        if (table->topic != hash || !table_has_published_rows(table) || table->is_outbox)
             continue;
         /* A subscriber that has read the topic still holds any dead rows, and needs a truncate. */
         if (!stale_truncates_arrive(tracker->config)) {

@@ -20,6 +20,7 @@
 #define WALFERRY_DRIFT_TRACKER_H
 
 #include "drift/judge.h"
+#include "privacy/rulebook.h"
 #include "snapshot/copier.h"
 
 /* A TableChange, with what only the daemon can know of it. */
@@ -41,14 +42,17 @@ typedef struct Change {
     char *remedy;
 } Change;
 
-/* Set the first two members, and leave the rest zero. Only the publishing thread uses it. */
+/* Set the first three members, and leave the rest zero. Only the publishing thread uses it. */
 typedef struct Tracker {
     const Config *config;
     State *state;
-    Copier *copier; /* NULL until the session streams */
+    Rulebook *rules; /* All outlines here are those of the rows as they are published. */
+    Copier *copier;  /* NULL until the session streams */
 
     Change *changes; /* These take effect together. */
     size_t change_count;
+    Lsn doubted_at; /* the last transaction that had a row with a column left out in doubt */
+    uint32_t doubted_table;
     uint64_t ordinal; /* of the streamed change that they precede */
 
     bool plan_changed;  /* The copier must follow the state anew. */
@@ -88,8 +92,8 @@ void tracker_close(Tracker *tracker);
 /* Returns a new change, which takes `sent`. It lasts until the next call. */
 Change *tracker_add(Tracker *tracker, TableChange *sent);
 
-/* Adds a change that the plugin has reported. */
-void tracker_add_reported(Tracker *tracker, TableChange *sent);
+/* Adds a change that the plugin has reported in the transaction at `at`. */
+bool tracker_add_reported(Tracker *tracker, TableChange *sent, Lsn at, Error *error) MUST_CHECK;
 
 /*
  * Applies the changes, which happened by the position `at`. `in_place` says that the stream is

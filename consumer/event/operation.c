@@ -22,6 +22,7 @@ const Operation operations[OP_LIMIT] = {
     /* A stub takes the topic and the key of the event that it stands for. */
     [OP_LARGE] = {"large", ROLE_TABLE, KEY_NONE, .is_carrier = true, .details = "large"},
     [OP_PIECE] = {"piece", ROLE_LARGE, KEY_NONE, .is_carrier = true, .details = "piece"},
+    [OP_HEARTBEAT] = {"heartbeat", ROLE_HEARTBEAT, KEY_OF_TABLE, .is_counted = false},
 };
 
 const char *op_name(uint64_t number)

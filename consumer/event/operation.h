@@ -23,6 +23,7 @@ typedef enum Op {
     OP_COMMIT,
     OP_LARGE,
     OP_PIECE,
+    OP_HEARTBEAT,
     OP_LIMIT /* one more than the last */
 } Op;
 
@@ -34,6 +35,7 @@ typedef enum TopicRole {
     ROLE_TRANSACTIONS,
     ROLE_LARGE,
     ROLE_REQUESTS,
+    ROLE_HEARTBEAT,
     ROLE_TABLE
 } TopicRole;
 

@@ -131,3 +131,12 @@ void row_builder_free(RowBuilder *builder)
     free(builder->fields);
     *builder = (RowBuilder){0};
 }
+
+bool row_has_mark(Row row, ValueKind mark)
+{
+    for (size_t i = 0; i < row.count; i++) {
+        if (value_kind(row.fields[i].value) == mark)
+            return true;
+    }
+    return false;
+}

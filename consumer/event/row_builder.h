@@ -3,6 +3,7 @@
 #define WALFERRY_EVENT_ROW_BUILDER_H
 
 #include "event/event.h"
+#include "event/value.h"
 
 /* All zeroes is ready for row_builder_start(). */
 typedef struct RowBuilder {
@@ -30,5 +31,8 @@ bool row_builder_limit(RowBuilder *builder, bool has_before, bool has_after, siz
 void row_builder_finish(RowBuilder *builder, bool has_before, bool has_after, Event *event);
 
 void row_builder_free(RowBuilder *builder);
+
+/* Whether any value of the row is of this kind. */
+bool row_has_mark(Row row, ValueKind mark);
 
 #endif

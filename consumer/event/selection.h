@@ -14,6 +14,8 @@ typedef struct Selection {
     char *tables;
     char *exclude_tables;
     char *exclude_columns;
+    char *include_columns;
+    char *public_columns;
     char *operations;
     char *origins;
     char *exclude_origins;
@@ -26,8 +28,20 @@ extern const Selection selection_of_everything;
 
 /* A partition goes by the names of its root. */
 bool selection_has_table(const Selection *selection, const char *schema, const char *table);
+
+/*
+ * selection_has_table() leaves these two kinds out, though no pattern does and our plugin sends
+ * them. The first is missed by source.exclude_tables only by letter case, and is not spelled out in
+ * source.tables. The second is a working table of pg_repack.
+ */
+bool selection_excludes_by_case(const Selection *selection, const char *schema, const char *table);
+bool selection_spares_repack(const Selection *selection, const char *schema, const char *table);
+
+/* These go by the present names alone, as our plugin does. privacy/ hides further columns. */
 bool selection_has_column(const Selection *selection, const char *schema, const char *table,
-                          const char *column);
+                          const char *column, bool is_key);
+bool selection_excludes_column(const Selection *selection, const char *schema, const char *table,
+                               const char *column);
 
 /* `operation` is "insert", "update", "delete" or "truncate". */
 bool selection_has_operation(const Selection *selection, const char *operation);

@@ -9,6 +9,21 @@ static uint64_t hash_number(uint64_t hash, size_t number)
     return bytes_hash(hash, (Bytes){bytes, sizeof(bytes)});
 }
 
+void roster_add(Roster *roster, uint32_t number, const char *name)
+{
+    roster->columns = xrealloc(roster->columns, roster->count + 1, sizeof(RosterColumn));
+    roster->columns[roster->count++] = (RosterColumn){number, xstrdup(name)};
+    roster->hash = hash_text(hash_number(roster->hash, number), name);
+}
+
+void roster_free(Roster *roster)
+{
+    while (roster->count > 0)
+        free(roster->columns[--roster->count].name);
+    free(roster->columns);
+    *roster = (Roster){0};
+}
+
 Table *table_new(uint32_t id, TableNames names, ReplicaIdentity identity)
 {
     Table *table = xcalloc(1, sizeof(*table));
@@ -106,6 +121,7 @@ void table_free(void *pointer)
         buffer_free(&table->columns[i].missing);
         walferry__v1__column_details__free_unpacked(table->columns[i].details, NULL);
     }
+    roster_free(&table->roster);
     free(table->columns);
     free(table->key);
     free(table->schema);

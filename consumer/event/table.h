@@ -38,6 +38,28 @@ typedef struct Column {
     ColumnDetails *details; /* may be NULL, unless the format has `needs_details` */
 } Column;
 
+typedef struct RosterColumn {
+    uint32_t number; /* its attnum in the table itself, or 0 if that is not known */
+    char *name;
+} RosterColumn;
+
+typedef enum RosterKind {
+    ROSTER_NAMES,   /* It may lack any column, and is in no known order. */
+    ROSTER_ORDERED, /* It has what pgoutput sends, in the order of the unknown numbers. */
+    ROSTER_NUMBERED /* It has every column, with its number. */
+} RosterKind;
+
+/* Lists a table's columns as far as its source knows them, even those that are left out. */
+typedef struct Roster {
+    RosterKind kind;
+    RosterColumn *columns;
+    size_t count;
+    uint64_t hash; /* of the names and numbers */
+} Roster;
+
+void roster_add(Roster *roster, uint32_t number, const char *name);
+void roster_free(Roster *roster);
+
 /* No string is NULL. A partition has its root's names, and its own as those of the leaf. */
 typedef struct Table {
     uint32_t id; /* first, for IdMap */
@@ -51,10 +73,15 @@ typedef struct Table {
     size_t key_count;
     bool key_needs_leaf; /* Other leaves may hold the same key, so `id` is a part of a row's. */
     ReplicaIdentity identity;
+    Roster roster; /* empty once the table has been shaped */
+
+    bool is_left_out;    /* Our plugin has sent it, but the selection does not have it. */
+    bool is_outbox;      /* Shaping sets this and the next. */
+    bool key_may_repeat; /* [keys] has chosen the key, and rows can share it. */
 
     /*
-     * This covers all of the above but the id, and the columns' numbers, missing values and
-     * details. It is stored, and is never 0.
+     * This covers all of the above but the id, the roster, the three flags, and the columns'
+     * numbers, missing values and details. It is stored, and is never 0.
      */
     uint64_t hash;
     /* This covers the columns' details. It is not stored, so its makeup may change. */

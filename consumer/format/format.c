@@ -1,6 +1,9 @@
 #include "format/format.h"
 
+#include "config/shaping.h"
 #include "config/topics.h"
+#include "event/value.h"
+#include "pattern.h"
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
@@ -17,14 +20,23 @@ const Layout native_layout = {.spelling = SPELLING_ESCAPED,
 
 const Format *format_in_use(const SinkConfig *config)
 {
-    return config->to_stdout ? &json_format : formats[config->format];
+    const Format *format = formats[config->format];
+
+    if (config->to_stdout)
+        return &json_format;
+    return format->variant != NULL ? format->variant(config) : format;
+}
+
+bool format_needs_details(const SinkConfig *config)
+{
+    return format_in_use(config)->needs_details ||
+           (!config->to_stdout && !pattern_list_is_empty(config->outbox.tables));
 }
 
 static void add_spelled_part(Buffer *out, Spelling spelling, const char *name)
 {
     const char *kept = spelling == SPELLING_ESCAPED ? ALPHANUMERIC "_" : ALPHANUMERIC "._-";
 
-    buffer_add_char(out, '.');
     for (; *name != '\0'; name++) {
         uint8_t byte = (uint8_t)*name;
 
@@ -39,14 +51,27 @@ static void add_spelled_part(Buffer *out, Spelling spelling, const char *name)
     }
 }
 
-void layout_add_table_name(const Layout *layout, const char *prefix, const Table *table,
-                           Buffer *out)
+void layout_add_table_name(const Layout *layout, const char *template, const char *prefix,
+                           const Table *table, Buffer *out)
 {
-    bool by_leaf = layout->topic_per_leaf;
+    Buffer schema = {0};
+    Buffer name = {0};
 
-    buffer_add_text(out, prefix);
-    add_spelled_part(out, layout->spelling, by_leaf ? table_own_schema(table) : table->schema);
-    add_spelled_part(out, layout->spelling, by_leaf ? table_own_name(table) : table->name);
+    add_spelled_part(&schema, layout->spelling, layout_schema(layout, table));
+    add_spelled_part(&name, layout->spelling, layout_name(layout, table));
+    template_expand(template, topic_placeholders,
+                    (const char *[]){prefix, buffer_text(&schema), buffer_text(&name)},
+                    LENGTH_OF(topic_placeholders), out);
+    buffer_free(&schema);
+    buffer_free(&name);
+}
+
+void format_add_leaf_headers(const Layout *layout, const Table *table, Headers *headers)
+{
+    if (layout->topic_per_leaf || !table_is_leaf(table))
+        return;
+    buffer_add_text(headers_add(headers, bytes_of(LEAF_SCHEMA_HEADER)), table->leaf_schema);
+    buffer_add_text(headers_add(headers, bytes_of(LEAF_TABLE_HEADER)), table->leaf_name);
 }
 
 void encoded_free(Encoded *encoded)
@@ -75,4 +100,23 @@ void format_add_name_key(const Event *event, Buffer *out)
             name.size--;
     }
     buffer_add(out, name.data, name.size);
+}
+
+/* A payload that is too large leaves the value empty, and has its stub in a header. */
+bool bare_encode(Encoder *encoder, const Encoding *encoding, Encoded *out, Error *error)
+{
+    const Event *event = encoding->event;
+    Value payload = {0};
+
+    (void)encoder;
+    if (event->op == OP_MESSAGE)
+        payload.bytes = bytes_of_binary(((const Message *)event->details)->content);
+    else if (!value_decode(event->notification.payload, &payload))
+        return format_refuse_value(event, error);
+    format_add_name_key(event, &out->key);
+    format_add_name_key(event, headers_add(&out->headers, bytes_of(BARE_HEADER)));
+    buffer_add(&out->value, payload.bytes.data, encoding->stub == NULL ? payload.bytes.size : 0);
+    return encoding->stub == NULL ||
+           json_encode_event(encoding->stub, headers_add(&out->headers, bytes_of(STUB_HEADER))) ||
+           format_refuse_value(event, error);
 }

@@ -25,6 +25,9 @@ typedef struct Layout {
     const char *message_suffix;
     const char *transaction_suffix;
 
+    /* Unless this is NULL, the heartbeats' topic has it before sink.topic_prefix, and no suffix. */
+    const char *heartbeat_prefix;
+
     /* A partition counts as a table of its own: it has a topic, and a count in a summary. */
     bool topic_per_leaf;
 
@@ -42,14 +45,38 @@ typedef struct Layout {
      * a rank. Notifications, and messages outside a transaction, are not counted.
      */
     bool brackets_transactions;
+
+    /* A table's topic has bare rows, which name no table and cannot say "truncate". */
+    bool is_flat;
 } Layout;
+
+/* Whether a table's topic gets this kind of truncate, if the application has made it. */
+static inline bool layout_carries_truncate(const Layout *layout, Op op)
+{
+    return !layout->is_flat &&
+           (!layout->only_changes || layout->topic_per_leaf || op == OP_TRUNCATE);
+}
+
+/* The names under which subscribers know a table's rows. */
+static inline const char *layout_schema(const Layout *layout, const Table *table)
+{
+    return layout->topic_per_leaf ? table_own_schema(table) : table->schema;
+}
+
+static inline const char *layout_name(const Layout *layout, const Table *table)
+{
+    return layout->topic_per_leaf ? table_own_name(table) : table->name;
+}
 
 /* walferry's own topics, as the manual describes them. */
 extern const Layout native_layout;
 
-/* Appends <prefix>.<schema>.<table>, with no limit on its length. Reads only the table's names. */
-void layout_add_table_name(const Layout *layout, const char *prefix, const Table *table,
-                           Buffer *out);
+/*
+ * Appends a template such as sink.topic_template, filled in for this table, with no limit on its
+ * length. It reads only the table's names.
+ */
+void layout_add_table_name(const Layout *layout, const char *template, const char *prefix,
+                           const Table *table, Buffer *out);
 
 typedef struct Format Format;
 
@@ -64,9 +91,9 @@ typedef struct Encoder {
 /* What a record is to be made of. */
 typedef struct Encoding {
     const Event *event;
-    const void
-        *prepared; /* for the event's table; NULL unless the record goes to that one's topic */
+    const void *prepared; /* for the event's table; NULL unless the record goes to its topic */
     KeyKind key;
+    bool is_bare; /* This is for bare_encode(), and no format gets it. */
 
     /*
      * This is NULL at first. If the record turns out too large for its topic, its value is sent in
@@ -97,6 +124,9 @@ struct Format {
     const Layout *layout;
     bool needs_details; /* It reads Column.details. */
 
+    /* This returns the format as these settings make it. Without it, no setting changes it. */
+    const Format *(*variant)(const SinkConfig *config);
+
     /* This appends to `out`, which is empty. It is the only function that a format must have. */
     bool (*encode)(Encoder *encoder, const Encoding *encoding, Encoded *out, Error *error);
 
@@ -117,7 +147,7 @@ struct Format {
     /*
      * For `verify`, which reads a format that lacks this as protobuf. It returns a record as an
      * object with the members of the JSON view, whose values may have any form that is the same for
-     * equal rows. It returns NULL for a record of another format.
+     * equal rows. It returns NULL for a record of another format. A flat row's has no names.
      */
     struct json_t *(*read_view)(Bytes key, Bytes value, const Headers *headers);
 
@@ -128,7 +158,7 @@ struct Format {
      * This turns such a key into the array of values that the JSON format's key is, if it is not
      * one already. It returns NULL if the key is not of this table, or cannot be read.
      */
-    struct json_t *(*read_key)(struct json_t *key, const Table *table, const void *prepared);
+    struct json_t *(*read_key)(struct json_t *key, const void *prepared);
 };
 
 /* These are in the order of the choices of sink.format, and end with NULL. */
@@ -136,6 +166,16 @@ extern const Format *const formats[];
 
 /* Returns that of sink.format, or JSON if the sink is standard output. */
 const Format *format_in_use(const SinkConfig *config);
+
+/* Whether that format, or an outbox, reads Column.details. */
+bool format_needs_details(const SinkConfig *config);
+
+/* A record whose value cannot name its row's partition does so in these headers. */
+#define LEAF_SCHEMA_HEADER "__walferry.leaf_schema"
+#define LEAF_TABLE_HEADER "__walferry.leaf_table"
+
+/* Adds them if the table is a leaf, and has no topic of its own. */
+void format_add_leaf_headers(const Layout *layout, const Table *table, Headers *headers);
 
 /* Fills the error for an event that holds a malformed value. Returns false. */
 bool format_refuse_value(const Event *event, Error *error);
@@ -152,7 +192,18 @@ extern const Format json_format;
 bool json_encode_key(const Event *event, KeyKind kind, Buffer *out);
 bool json_encode_event(const Event *event, Buffer *out);
 
+/* Shows bytes as a string if they are text, and otherwise in an object that cannot be one. */
+void json_add_content(Buffer *out, Bytes content);
+
 /* Appends a key of the kind KEY_OF_NAME, which is the bare name in both of those encodings. */
 void format_add_name_key(const Event *event, Buffer *out);
+
+/*
+ * A bare record's value is a notification's payload or a message's content. This header has the
+ * channel or the prefix, and tells such a record from an event, which any role could imitate.
+ */
+#define BARE_HEADER "__walferry.bare"
+
+bool bare_encode(Encoder *encoder, const Encoding *encoding, Encoded *out, Error *error);
 
 #endif

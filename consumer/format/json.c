@@ -1,12 +1,14 @@
 /* The JSON view of events and keys, as docs/reference/records.md gives it. */
 #include <ctype.h>
 #include <jansson.h>
+#include <stdlib.h>
 
 #include "base/json_text.h"
 #include "base/text.h"
+#include "config/topics.h"
 #include "event/message.h"
 #include "format/base64.h"
-#include "format/format.h"
+#include "format/flat.h"
 #include "format/json_value.h"
 #include "format/time_text.h"
 
@@ -101,20 +103,16 @@ static void add_transaction(Buffer *out, const Event *event)
 }
 
 /* A column with no value to show is left out, so that it cannot be taken for NULL. */
-static bool add_row(Buffer *out, const char *member, Row row, bool present)
+static bool add_object(Buffer *out, Row row, size_t value_limit)
 {
-    buffer_add_text(out, member);
-    if (!present) {
-        buffer_add_text(out, "null");
-        return true;
-    }
     buffer_add_char(out, '{');
     for (size_t i = 0; i < row.count; i++) {
         Value value;
 
         if (!value_decode(row.fields[i].value, &value))
             return false;
-        if (value.kind == VALUE_UNCHANGED || value.kind == VALUE_OMITTED)
+        if (value.kind == VALUE_UNCHANGED || value.kind == VALUE_OMITTED ||
+            row.fields[i].value.size > value_limit)
             continue;
         separate(out);
         add_column_name(out, row.fields[i].column);
@@ -124,6 +122,14 @@ static bool add_row(Buffer *out, const char *member, Row row, bool present)
     }
     buffer_add_char(out, '}');
     return true;
+}
+
+static bool add_row(Buffer *out, const char *member, Row row, bool present)
+{
+    buffer_add_text(out, member);
+    if (!present)
+        buffer_add_text(out, "null");
+    return !present || add_object(out, row, SIZE_MAX);
 }
 
 /* Lists the columns that have this mark, if there are any. */
@@ -181,8 +187,7 @@ static bool add_notification(Buffer *out, const Notification *notification)
     return true;
 }
 
-/* Bytes are shown as a string if they are text, and otherwise in an object that cannot be one. */
-static void add_content(Buffer *out, Bytes content)
+void json_add_content(Buffer *out, Bytes content)
 {
     bool has_nul = content.size > 0 && memchr(content.data, '\0', content.size) != NULL;
     size_t start = out->size;
@@ -266,7 +271,7 @@ static bool add_item(Buffer *out, const ProtobufCFieldDescriptor *field, const v
         json_add_name(out, bytes_of(((char *const *)items)[index]));
         return true;
     case PROTOBUF_C_TYPE_BYTES:
-        add_content(out, bytes_of_binary(((const ProtobufCBinaryData *)items)[index]));
+        json_add_content(out, bytes_of_binary(((const ProtobufCBinaryData *)items)[index]));
         return true;
     case PROTOBUF_C_TYPE_MESSAGE:
         if (field->descriptor == &walferry__v1__value__descriptor)
@@ -418,5 +423,63 @@ static json_t *read_view(Bytes key, Bytes value, const Headers *headers)
     return json_loadb((const char *)value.data, value.size, JSON_ALLOW_NUL, NULL);
 }
 
-const Format json_format = {
-    .name = "json", .layout = &native_layout, .encode = encode, .read_view = read_view};
+/* A row that is too large goes without its largest values, and has its stub in a header. */
+static bool encode_flat(Encoder *encoder, const Encoding *encoding, Encoded *out, Error *error)
+{
+    const Event *event = encoding->event;
+
+    if (!op_is_row(event->op))
+        return encode(encoder, encoding, out, error);
+    if (!json_encode_key(event, encoding->key, &out->key) ||
+        !add_object(&out->value, event->op == OP_DELETE ? event->before : event->after,
+                    encoding->value_limit) ||
+        (encoding->stub != NULL &&
+         !json_encode_event(encoding->stub, headers_add(&out->headers, bytes_of(STUB_HEADER)))))
+        return format_refuse_value(event, error);
+    format_add_leaf_headers(encoder->format->layout, event->table, &out->headers);
+    flat_add_extras(&out->value, encoder->state, encoder, event, clock_wall_micros());
+    return true;
+}
+
+static bool open_flat(Encoder *encoder, Error *error)
+{
+    FlatExtras extras = flat_extras_of(encoder->config);
+
+    (void)error;
+    encoder->state = xmemdup(&extras, sizeof(extras));
+    return true;
+}
+
+static void close_flat(Encoder *encoder)
+{
+    free(encoder->state);
+}
+
+/* A row's own key is an array, and that of a keyless row an object. */
+static json_t *read_flat_view(Bytes key, Bytes value, const Headers *headers)
+{
+    return flat_view(read_view(key, value, headers), key.size == 0 || key.data[0] != '[');
+}
+
+static const Format *choose_variant(const SinkConfig *config)
+{
+    static const Layout layout = {.spelling = SPELLING_ESCAPED,
+                                  .message_suffix = SUFFIX_MESSAGES,
+                                  .transaction_suffix = SUFFIX_TRANSACTIONS,
+                                  .only_changes = true,
+                                  .is_flat = true};
+    static const Format flat = {.name = "json",
+                                .layout = &layout,
+                                .encode = encode_flat,
+                                .open = open_flat,
+                                .close = close_flat,
+                                .read_view = read_flat_view};
+
+    return config->flatten ? &flat : &json_format;
+}
+
+const Format json_format = {.name = "json",
+                            .layout = &native_layout,
+                            .variant = choose_variant,
+                            .encode = encode,
+                            .read_view = read_view};

@@ -149,14 +149,19 @@ uint8_t *put_sortable_timestamptz(uint8_t *at, int64_t micros)
     return put_moment(at, micros, DECIMALS_ALL, true);
 }
 
-uint8_t *put_iso_timestamptz(uint8_t *at, int64_t micros, int decimals)
+uint8_t *put_iso_date(uint8_t *at, int64_t days)
 {
-    Date date = date_of(take_units(&micros, MICROS_PER_DAY));
+    Date date = date_of(days);
 
     if (date.year < 0 || date.year > 9999)
         *at++ = date.year < 0 ? '-' : '+';
     at = put_padded(at, magnitude_of(date.year), 4);
-    at = put_part(put_part(at, '-', date.month), '-', date.day);
+    return put_part(put_part(at, '-', date.month), '-', date.day);
+}
+
+uint8_t *put_iso_timestamptz(uint8_t *at, int64_t micros, int decimals)
+{
+    at = put_iso_date(at, take_units(&micros, MICROS_PER_DAY));
     *at++ = 'T';
     at = put_clock(at, micros, DECIMALS_ALL);
     for (int kept = 6; kept > decimals && at[-1] == '0'; kept--)

@@ -23,7 +23,8 @@ uint8_t *put_interval(uint8_t *at, Interval interval);
 /* A timestamptz that always has six decimals, so that the texts sort as the times do. */
 uint8_t *put_sortable_timestamptz(uint8_t *at, int64_t micros);
 
-/* With up to six decimals, and ISO's own years: 1 BC is "0000", and 10000 is "+10000". */
+/* These have ISO's own years: 1 BC is "0000", and 10000 is "+10000". `decimals` is up to six. */
+uint8_t *put_iso_date(uint8_t *at, int64_t days);
 uint8_t *put_iso_timestamptz(uint8_t *at, int64_t micros, int decimals);
 
 #endif

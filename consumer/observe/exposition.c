@@ -119,6 +119,8 @@ static void add_publishing(Buffer *out, const Metrics *metrics)
               "The size at which reading pauses.");
     add_counter(out, "walferry_rejected_messages_total", rejection_count(),
                 "Malformed or forged messages in the WAL that were skipped.");
+    add_counter(out, "walferry_outbox_unroutable_total", unroutable_count(),
+                "Rows of an outbox that made no message, and went to their table's topic.");
     declare(out, "walferry_topic_changes_total", "counter",
             "Topics that were found deleted, or with more partitions.");
     for (TopicChange change = 0; change < TOPIC_CHANGES; change++)

@@ -242,24 +242,55 @@ enum { ALWAYS_LOGGED = 10, REASON_SHOWN = 200 };
 
 #define REJECTION_LOG_INTERVAL SECONDS(60)
 
-static atomic_uint_least64_t rejections;
-static Millis rejection_logged_at;
+/* Something that any role can cause, and that must not flood the log. */
+typedef struct Nuisance {
+    atomic_uint_least64_t count;
+    Millis logged_at;
+} Nuisance;
+
+static Nuisance rejections;
+static Nuisance unroutables;
+
+/* Counts one more. If that one is to be logged, this fills in how its line ends. */
+static bool count_nuisance(Nuisance *nuisance, char *ending, size_t size)
+{
+    uint64_t count = atomic_fetch_add(&nuisance->count, 1) + 1;
+    Millis now = clock_now();
+
+    if (count > ALWAYS_LOGGED && now < nuisance->logged_at + REJECTION_LOG_INTERVAL)
+        return false;
+    nuisance->logged_at = now;
+    print_to(ending, size, "(%" PRIu64 " so far%s)", count,
+             count < ALWAYS_LOGGED ? "" : "; at most one a minute is logged");
+    return true;
+}
 
 void rejection_note(Lsn commit_lsn, Bytes reason)
 {
-    uint64_t count = atomic_fetch_add(&rejections, 1) + 1;
-    Millis now = clock_now();
+    char ending[80];
 
-    if (count > ALWAYS_LOGGED && now < rejection_logged_at + REJECTION_LOG_INTERVAL)
-        return;
-    rejection_logged_at = now;
-    log_warning(
-        "skipped a message at " LSN_FORMAT ": %.*s (%" PRIu64 " so far%s)", LSN_PARTS(commit_lsn),
-        (int)(reason.size < REASON_SHOWN ? reason.size : REASON_SHOWN), (const char *)reason.data,
-        count, count < ALWAYS_LOGGED ? "" : "; at most one a minute is logged");
+    if (count_nuisance(&rejections, ending, sizeof(ending)))
+        log_warning("skipped a message at " LSN_FORMAT ": %.*s %s", LSN_PARTS(commit_lsn),
+                    (int)(reason.size < REASON_SHOWN ? reason.size : REASON_SHOWN),
+                    (const char *)reason.data, ending);
 }
 
 uint64_t rejection_count(void)
 {
-    return atomic_load(&rejections);
+    return atomic_load(&rejections.count);
+}
+
+void unroutable_note(Lsn commit_lsn, const char *why, const char *topic)
+{
+    char ending[80];
+
+    if (count_nuisance(&unroutables, ending, sizeof(ending)))
+        log_warning("a row of an outbox, committed at " LSN_FORMAT
+                    ", cannot be routed and is kept in topic \"%s\": %s %s",
+                    LSN_PARTS(commit_lsn), topic, why, ending);
+}
+
+uint64_t unroutable_count(void)
+{
+    return atomic_load(&unroutables.count);
 }

@@ -104,6 +104,10 @@ void rejection_note(Lsn commit_lsn, Bytes reason);
 /* Returns the count since the process started. A message that is read again counts again. */
 uint64_t rejection_count(void);
 
+/* These two do the same for a row of an outbox that makes no message, and is kept in this topic. */
+void unroutable_note(Lsn commit_lsn, const char *why, const char *topic);
+uint64_t unroutable_count(void);
+
 /*
  * A history says when the server's WAL was first seen to reach each position. That gives a lag in
  * seconds which needs nothing from the stream, so it rises while the stream is stuck, and is 0 on

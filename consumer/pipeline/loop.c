@@ -67,6 +67,7 @@ typedef struct Loop {
     Lsn last_commit_seen; /* the end of the latest transaction that was sent whole */
     Millis copied_at;     /* when the copier last had a step */
     Millis next_survey;   /* of the topics */
+    Millis next_heartbeat;
     Millis stop_deadline; /* NEVER until a stop is requested */
 } Loop;
 
@@ -220,8 +221,7 @@ static bool on_table_change(void *context, uint64_t ordinal, TableChange *change
         return ordinal < loop->sequencer.next_ordinal;
     }
     tracker->ordinal = ordinal;
-    tracker_add_reported(tracker, change);
-    return true;
+    return tracker_add_reported(tracker, change, loop->sequencer.transaction.id.commit_lsn, error);
 }
 
 static bool on_event(void *context, Event *event, Error *error)
@@ -286,11 +286,16 @@ static bool handle_packet(Loop *loop, Packet *packet, Error *error)
     return ok;
 }
 
-/* The next two functions are the copier's CopierOutput. */
+/* The next three functions are the copier's CopierOutput. */
 
 static bool publish_copied(void *context, Event *event, Error *error)
 {
     return sequencer_add_copied(&((Loop *)context)->sequencer, event, error);
+}
+
+static bool check_copied(void *context, Event *event, Error *error)
+{
+    return sequencer_check_copied(&((Loop *)context)->sequencer, event, error);
 }
 
 /* A worker of the copier calls this, in its own thread, when it has a chunk to hand over. */
@@ -299,13 +304,33 @@ static void wake_for_copy(void *context)
     queue_interrupt(reader_queue(((Loop *)context)->reader));
 }
 
-/*
- * Returns when the copier or the planner has something to do. Both act only between transactions.
- */
+/* The daemon's own events go only between transactions. */
+static bool may_add_events(const Loop *loop)
+{
+    return loop->copier != NULL && !loop->sequencer.in_transaction &&
+           loop->position->split_lsn == 0 && !stop_requested();
+}
+
+static Millis heartbeat_deadline(const Loop *loop)
+{
+    return loop->session->config->sink.heartbeat > 0 && may_add_events(loop) ? loop->next_heartbeat
+                                                                             : NEVER;
+}
+
+static bool beat_if_due(Loop *loop, Error *error)
+{
+    Millis deadline = heartbeat_deadline(loop);
+
+    if (deadline == NEVER || clock_now() < deadline)
+        return true;
+    loop->next_heartbeat = clock_now() + loop->session->config->sink.heartbeat;
+    return copier_publish_mark(loop->copier, OP_HEARTBEAT, NULL, error);
+}
+
+/* Returns when the copier or the planner has something to do. */
 static Millis copy_deadline(const Loop *loop)
 {
-    if (loop->copier == NULL || loop->sequencer.in_transaction || loop->position->split_lsn != 0 ||
-        stop_requested())
+    if (!may_add_events(loop))
         return NEVER;
     return millis_min(copier_deadline(loop->copier), planner_deadline(&loop->planner));
 }
@@ -374,7 +399,8 @@ static Millis next_deadline(const Loop *loop)
     Millis deadline = millis_min(batch_deadline(loop), loop->stop_deadline);
 
     deadline = millis_min(deadline, millis_min(loop->server_watch.next_round, copy_deadline(loop)));
-    return millis_min(deadline, loop->phase_report.next_sample);
+    return millis_min(deadline,
+                      millis_min(loop->phase_report.next_sample, heartbeat_deadline(loop)));
 }
 
 static bool turn(Loop *loop, Error *error)
@@ -392,7 +418,7 @@ static bool turn(Loop *loop, Error *error)
         !stop_requested())
         return true;
     metrics_note_turn();
-    return commit_if_due(loop, error) && stop_if_asked(loop, error) &&
+    return beat_if_due(loop, error) && commit_if_due(loop, error) && stop_if_asked(loop, error) &&
            end_if_outdated(loop, error) && watch_topics_if_due(loop, error) &&
            watch_server_if_due(loop, error) && copy_if_due(loop, error) &&
            phase_report_follow(&loop->phase_report, error);
@@ -405,9 +431,9 @@ static bool open_copier_and_report(Loop *loop, Error *error)
     Connection *connection = loop->server_watch.connection;
 
     if (loop->run->copies_tables) {
-        loop->copier = copier_open(session->config, &loop->source, &session->state, connection,
-                                   session->server.standby,
-                                   (CopierOutput){loop, publish_copied, wake_for_copy}, error);
+        loop->copier = copier_open(
+            session->config, &loop->source, &session->state, connection, session->server.standby,
+            (CopierOutput){loop, publish_copied, check_copied, wake_for_copy}, error);
         if (loop->copier == NULL)
             return false;
         session->tracker.copier = loop->copier;
@@ -429,13 +455,15 @@ static bool start_reading(Loop *loop, Error *error)
 
     loop->source = session->source;
     loop->source.reports_ddl = loop->position->tracking.method == TRACKING_PLUGIN;
-    if (format_in_use(&config->sink)->needs_details)
+    loop->source.lists_rosters = session->plugin_is_later && session->rules.is_in_use;
+    if (format_needs_details(&config->sink))
         loop->source.details = &loop->details;
-    loop->writer =
-        record_writer_open(&config->sink, session->sink, session->server.database, error);
+    loop->writer = record_writer_open(&config->sink, session->sink, session->server.database,
+                                      topic_watch_register(session), error);
     if (loop->writer == NULL || !server_watch_open(&loop->server_watch, session, error))
         return false;
-    sequencer_open(&loop->sequencer, config, &session->state, loop->writer);
+    session->rules.connection = loop->server_watch.connection;
+    sequencer_open(&loop->sequencer, &session->rules, loop->writer);
     loop->decoder = source->plugin->open_decoder(
         source, loop->server_watch.connection,
         (EventHandler){loop, on_begin, on_event, on_commit, on_table_change});

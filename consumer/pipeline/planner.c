@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "catalog/hazards.h"
+#include "config/shaping.h"
 #include "event/message.h"
 #include "observe/log.h"
 #include "pattern.h"
@@ -46,9 +47,22 @@ static bool truncate_root(Planner *planner, const CatalogTable *found, IdMap *do
 {
     if (id_map_find(done, found->root_id) != NULL)
         return true;
-    id_map_add(done, xmemdup(&found->root_id, sizeof(found->root_id)));
+    id_map_add_id(done, found->root_id);
     return copier_publish_truncate(planner->copier, found->root_id,
                                    (TableNames){found->schema, found->name, "", ""}, error);
+}
+
+static bool add_repair(State *state, const Repair *repair)
+{
+    Bytes keys = bytes_of_binary(repair->keys);
+    Buffer opened = {0};
+    bool ok = repair->is_sealed
+                  ? seal_open(&state->seal, keys, &opened) &&
+                        plan_add_repair(state, repair->table_id, buffer_bytes(&opened))
+                  : plan_add_repair(state, repair->table_id, keys);
+
+    buffer_free(&opened);
+    return ok;
 }
 
 static void serve_repairs(Planner *planner, const Request *request)
@@ -56,13 +70,30 @@ static void serve_repairs(Planner *planner, const Request *request)
     for (size_t i = 0; i < request->n_repairs; i++) {
         const Repair *repair = request->repairs[i];
 
-        if (!plan_add_repair(&planner->session->state, repair))
-            log_warning("skipped a repair of the table with OID %u, which is not captured or has "
-                        "too many keys waiting; run `walferry verify --repair` again",
+        if (!add_repair(&planner->session->state, repair))
+            log_warning("skipped a repair of the table with OID %u, which is not captured, has "
+                        "too many keys waiting, or was verified with another mask key; run "
+                        "`walferry verify --repair` again",
                         repair->table_id);
         else if (repair->ends_drift != 0)
             tracker_pass_repair(&planner->session->tracker, repair->table_id, repair->ends_drift);
     }
+}
+
+/* A copy of an outbox repeats all of its messages, so no wildcard may ask for one. */
+static bool is_requested(const SinkConfig *config, const char *patterns, const CatalogTable *table)
+{
+    const char *names[] = {table->schema, table->name};
+    bool needs_name = is_outbox_table(config, table->schema, table->name);
+    char name[256];
+    Pattern pattern;
+
+    while (pattern_list_next(&patterns, &pattern)) {
+        if (pattern_matches(pattern, names, 2) &&
+            (!needs_name || pattern_last_name(pattern, 2, name, sizeof(name))))
+            return true;
+    }
+    return false;
 }
 
 static bool serve(Planner *planner, const Request *request, const Catalog *catalog, Error *error)
@@ -74,9 +105,9 @@ static bool serve(Planner *planner, const Request *request, const Catalog *catal
     serve_repairs(planner, request);
     for (size_t i = 0; ok && request->n_repairs == 0 && i < catalog->count; i++) {
         const CatalogTable *table = &catalog->tables[i];
-        const char *names[] = {table->schema, table->name};
 
-        if (table->selected && pattern_list_matches(request->tables, names, 2)) {
+        if (table->selected &&
+            is_requested(&planner->session->config->sink, request->tables, table)) {
             count++;
             plan_restart_copy(&planner->session->state, table->id, true);
             ok = !request->truncate || truncate_root(planner, table, &truncated, error);
@@ -86,7 +117,8 @@ static bool serve(Planner *planner, const Request *request, const Catalog *catal
     }
     id_map_clear(&truncated, free);
     if (count == 0 && request->n_repairs == 0)
-        log_warning("a snapshot of %s was requested, but no selected table matches",
+        log_warning("a snapshot of %s was requested, but no selected table matches, or only an "
+                    "outbox that it does not name",
                     request->tables);
     return ok;
 }

@@ -3,18 +3,20 @@
 #include <stdlib.h>
 
 #include "event/message.h"
-#include "transform/transform.h"
+#include "pipeline/outbox_copy.h"
 
 /*
  * A schema has a part of its own, so that a row's identity does not depend on whether one is due.
  */
 #define SCHEMA_PART UINT32_MAX
 
-void sequencer_open(Sequencer *sequencer, const Config *config, State *state, RecordWriter *writer)
+void sequencer_open(Sequencer *sequencer, Rulebook *rules, RecordWriter *writer)
 {
-    *sequencer = (Sequencer){.config = config,
-                             .layout = format_in_use(&config->sink)->layout,
-                             .state = state,
+    *sequencer = (Sequencer){.config = rules->config,
+                             .layout = format_in_use(&rules->config->sink)->layout,
+                             .state = rules->state,
+                             .rules = rules,
+                             .transformer.config = rules->config,
                              .writer = writer,
                              .summary = WALFERRY__V1__TRANSACTION_SUMMARY__INIT};
 }
@@ -36,6 +38,7 @@ static void clear_summary(Summary *summary)
 void sequencer_close(Sequencer *sequencer)
 {
     clear_summary(&sequencer->summary);
+    transformer_free(&sequencer->transformer);
 }
 
 static TableCount *find_or_add_count(Summary *summary, const char *schema, const char *table)
@@ -76,10 +79,12 @@ static void count_event(Sequencer *sequencer, Event *event)
     Summary *summary = &sequencer->summary;
     TableCount *count = NULL;
 
-    if (table != NULL && layout->topic_per_leaf) {
-        count = find_or_add_count(summary, table_own_schema(table), table_own_name(table));
-    } else if (table != NULL) {
-        count = find_or_add_count(summary, table->schema, table->name);
+    if (table != NULL) {
+        /* A truncate that goes to -schemas is no event that a subscriber could wait for. */
+        if (!op_is_row(event->op) && !layout_carries_truncate(layout, event->op))
+            return;
+        count =
+            find_or_add_count(summary, layout_schema(layout, table), layout_name(layout, table));
     } else if (layout->brackets_transactions) {
         if (event->op != OP_MESSAGE || !((const Message *)event->details)->transactional)
             return;
@@ -198,14 +203,30 @@ static bool send_event(Sequencer *sequencer, Event *event, Error *error)
     return write_next_part(sequencer, event, error);
 }
 
+static bool shape_event(Sequencer *sequencer, Event *event, bool checks, Error *error)
+{
+    const TableShape *shape = rulebook_shape(sequencer->rules, event, error);
+
+    return shape != NULL && transform_shape(&sequencer->transformer, shape, event, error) &&
+           (!checks || transform_check(&sequencer->transformer, event, error));
+}
+
+bool sequencer_check_copied(Sequencer *sequencer, Event *event, Error *error)
+{
+    return shape_event(sequencer, event, true, error);
+}
+
 /* This is the one way that streamed and copied events take. */
 static bool pass_on(Sequencer *sequencer, Event *event, bool counts, bool sends, Error *error)
 {
     Transformed transformed;
 
-    if (sends && !transform_check(&sequencer->config->source, event, error))
+    if (!shape_event(sequencer, event, sends, error))
         return false;
-    transform_apply(event, &transformed);
+    if (sends && event->table != NULL && event->table->is_outbox &&
+        !outbox_copy_admits(sequencer->state, event))
+        return true;
+    transform_apply(&sequencer->transformer, event, &transformed);
     for (size_t i = 0; i < transformed.count; i++) {
         if (counts && operations[transformed.events[i]->op].is_counted)
             count_event(sequencer, transformed.events[i]);

@@ -20,12 +20,16 @@
 #include "format/format.h"
 #include "observe/metrics.h"
 #include "position/state.h"
+#include "privacy/rulebook.h"
 #include "record/writer.h"
+#include "transform/transform.h"
 
 typedef struct Sequencer {
     const Config *config;
     const Layout *layout;
     State *state;
+    Rulebook *rules;
+    Transformer transformer;
     RecordWriter *writer;
 
     Millis first_unsaved;      /* when the oldest uncommitted record was sent, or 0 */
@@ -38,8 +42,8 @@ typedef struct Sequencer {
     Summary summary;       /* Its tables are sorted by name, and are the sequencer's own. */
 } Sequencer;
 
-/* The sequencer borrows all three. */
-void sequencer_open(Sequencer *sequencer, const Config *config, State *state, RecordWriter *writer);
+/* The sequencer borrows both, and uses the rulebook's settings and state. */
+void sequencer_open(Sequencer *sequencer, Rulebook *rules, RecordWriter *writer);
 void sequencer_close(Sequencer *sequencer);
 
 /* These three take a streamed transaction, as an EventHandler gets it. */
@@ -75,6 +79,9 @@ static inline bool sequencer_has_begun_sending(const Sequencer *sequencer)
  * An OP_SCHEMA event needs no details, and may come only between transactions.
  */
 bool sequencer_add_copied(Sequencer *sequencer, Event *event, Error *error) MUST_CHECK;
+
+/* Fails if that would refuse the event, and sends nothing. */
+bool sequencer_check_copied(Sequencer *sequencer, Event *event, Error *error) MUST_CHECK;
 
 /*
  * Call this just before a commit. It makes the position cover all that has been sent, in the middle

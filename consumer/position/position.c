@@ -88,6 +88,11 @@ void position_pass_requests(Position *position, int64_t offset)
     position->request_offset = offset;
 }
 
+void position_set_shaping(Position *position, Shaping shaping)
+{
+    position->shaping = shaping;
+}
+
 void position_set_tracking(Position *position, Tracking tracking)
 {
     position->tracking = tracking;

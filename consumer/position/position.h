@@ -53,6 +53,12 @@ typedef struct Tracking {
     bool truncates_dropped;
 } Tracking;
 
+typedef struct Shaping {
+    uint64_t settings;
+    uint64_t mask_key;
+    bool honours_publication;
+} Shaping;
+
 typedef struct Position {
     uint64_t system_id;
     uint32_t timeline;
@@ -71,7 +77,9 @@ typedef struct Position {
     uint32_t table_count;
     uint32_t topic_count;
     uint32_t remains_count;
+    uint32_t lineage_count;
     Tracking tracking;
+    Shaping shaping;
     uint64_t snapshot_sequence;
     int64_t request_offset;
 } Position;
@@ -118,6 +126,7 @@ uint64_t position_take_snapshot_number(Position *position);
 void position_pass_requests(Position *position, int64_t offset);
 
 void position_set_tracking(Position *position, Tracking tracking);
+void position_set_shaping(Position *position, Shaping shaping);
 
 #define ALL_PUBLISHED UINT64_MAX
 

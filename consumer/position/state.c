@@ -1,7 +1,8 @@
 /*
- * In Kafka the state is a compacted log with four kinds of key: "position", "table/<id>",
- * "topic/<name>" and "remains/<hash>". A commit writes the records that have changed, and then the
- * position, which counts them all. A state file holds one record, with the others inside it.
+ * In Kafka the state is a compacted log with five kinds of key: "position", "table/<id>",
+ * "topic/<name>", "remains/<hash>" and "lineage/<id>". A commit writes the records that have
+ * changed, and then the position, which counts them all. A state file holds one record, with the
+ * others inside it.
  *
  * The invariant is that the end of the log holds a complete state, so that a start never reads far
  * back, however old the pipeline is. Every so many writes, all records are written again.
@@ -15,6 +16,7 @@
 
 #include <stdlib.h>
 
+#include "event/message.h"
 #include "walferry/v1/state.pb-c.h"
 
 enum { STATE_VERSION = 1, TABLE_KEY_SIZE = 24 };
@@ -29,6 +31,27 @@ enum { MAX_REMAINS = 10000 };
 #define TABLE_KEY_PREFIX "table/"
 #define TOPIC_KEY_PREFIX "topic/"
 #define REMAINS_KEY_PREFIX "remains/"
+#define LINEAGE_KEY_PREFIX "lineage/"
+
+typedef struct LineageItem {
+    uint32_t id; /* first, for IdMap */
+    Lineage *lineage;
+} LineageItem;
+
+static void free_lineage_item(void *item)
+{
+    if (item != NULL)
+        message_free(((LineageItem *)item)->lineage);
+    free(item);
+}
+
+static void put_lineage(State *state, const Lineage *lineage)
+{
+    LineageItem item = {lineage->id, message_copy(&lineage->base)};
+
+    free_lineage_item(id_map_remove(&state->lineages, item.id));
+    id_map_add(&state->lineages, xmemdup(&item, sizeof(item)));
+}
 
 static void read_position(const Walferry__V1__Position *stored, Position *position)
 {
@@ -42,6 +65,7 @@ static void read_position(const Walferry__V1__Position *stored, Position *positi
                            .table_count = stored->table_count,
                            .topic_count = stored->topic_count,
                            .remains_count = stored->remains_count,
+                           .lineage_count = stored->lineage_count,
                            .snapshot_sequence = stored->snapshot_sequence,
                            .request_offset = stored->request_offset};
     print_to(position->database, sizeof(position->database), "%s", stored->database);
@@ -64,6 +88,9 @@ static void read_position(const Walferry__V1__Position *stored, Position *positi
                                         stored->tracking->omitted_origins,
                                         stored->tracking->compared_at,
                                         stored->tracking->truncates_dropped};
+    if (stored->shaping != NULL)
+        position->shaping = (Shaping){stored->shaping->settings, stored->shaping->mask_key,
+                                      stored->shaping->honours_publication};
     if (stored->owner != NULL) {
         position->owner.id = stored->owner->id;
         position->owner.server_started = stored->owner->server_started;
@@ -89,8 +116,11 @@ static void read_tables(State *state, const Walferry__V1__State *stored)
     for (size_t i = 0; i < stored->n_tables; i++) {
         table_state_free(id_map_remove(&state->tables, stored->tables[i]->id));
         table_state_read(table_of(state, stored->tables[i]->id), stored->tables[i]);
+        table_state_unseal(table_of(state, stored->tables[i]->id), &state->seal);
         state->has_news |= stored->tables[i]->news != 0;
     }
+    for (size_t i = 0; i < stored->n_lineages; i++)
+        put_lineage(state, stored->lineages[i]);
 }
 
 static void remove_remains(State *state, const char *key)
@@ -154,8 +184,8 @@ static void apply_position(State *state, Bytes value)
     walferry__v1__state__free_unpacked(stored, NULL);
 }
 
-/* A tombstone removes the table, and so does damage, which the position's count then shows. */
-static void apply_table(State *state, Bytes key, Bytes value)
+/* A tombstone removes a table or lineage, and so does damage, which the position's count shows. */
+static void apply_by_id(State *state, Bytes key, const char *prefix, Bytes value)
 {
     char text[TABLE_KEY_SIZE];
     StateStatus ignored;
@@ -163,8 +193,11 @@ static void apply_table(State *state, Bytes key, Bytes value)
     uint32_t id;
 
     print_to(text, sizeof(text), "%.*s", (int)key.size, (const char *)key.data);
-    id = (uint32_t)strtoul(text + strnlen(text, strlen(TABLE_KEY_PREFIX)), NULL, 10);
-    table_state_free(id_map_remove(&state->tables, id));
+    id = (uint32_t)strtoul(text + strnlen(text, strlen(prefix)), NULL, 10);
+    if (strcmp(prefix, TABLE_KEY_PREFIX) == 0)
+        table_state_free(id_map_remove(&state->tables, id));
+    else
+        free_lineage_item(id_map_remove(&state->lineages, id));
     if (stored != NULL)
         read_tables(state, stored);
     walferry__v1__state__free_unpacked(stored, NULL);
@@ -184,6 +217,7 @@ static void apply_topic(State *state, Bytes key, Bytes value)
         topic->partitions = stored->topics[0]->partitions;
         topic->used_partition = stored->topics[0]->used_partition;
         topic->least_end = stored->topics[0]->least_end;
+        topic->is_outbox = stored->topics[0]->is_outbox;
     } else {
         name_map_delete(&state->topics, name);
     }
@@ -218,6 +252,7 @@ bool state_apply(void *context, Bytes key, Bytes value)
 
     if (key.data == NULL) {
         id_map_clear(&state->tables, table_state_free);
+        id_map_clear(&state->lineages, free_lineage_item);
         clear_remains(state);
         apply_position(state, value);
     } else if (bytes_equal(key, bytes_of(POSITION_KEY))) {
@@ -226,7 +261,9 @@ bool state_apply(void *context, Bytes key, Bytes value)
         else
             apply_position(state, value);
     } else if (has_prefix(key, TABLE_KEY_PREFIX) && key.size < TABLE_KEY_SIZE) {
-        apply_table(state, key, value);
+        apply_by_id(state, key, TABLE_KEY_PREFIX, value);
+    } else if (has_prefix(key, LINEAGE_KEY_PREFIX) && key.size < TABLE_KEY_SIZE) {
+        apply_by_id(state, key, LINEAGE_KEY_PREFIX, value);
     } else if (has_prefix(key, TOPIC_KEY_PREFIX)) {
         apply_topic(state, key, value);
     } else if (has_prefix(key, REMAINS_KEY_PREFIX)) {
@@ -241,26 +278,21 @@ bool state_apply(void *context, Bytes key, Bytes value)
 StateStatus state_status(const State *state)
 {
     if (state->status == STATE_PRESENT && (state->position.table_count != state->tables.count ||
-                                           state->position.remains_count > state->remains.count))
+                                           state->position.remains_count > state->remains.count ||
+                                           state->position.lineage_count > state->lineages.count))
         return STATE_DAMAGED;
     return state->status;
 }
 
-static void mark_changed(State *state, uint32_t id)
-{
-    if (id_map_find(&state->changed, id) == NULL)
-        id_map_add(&state->changed, xmemdup(&id, sizeof(id)));
-}
-
 TableState *state_change_table(State *state, uint32_t id)
 {
-    mark_changed(state, id);
+    id_map_add_id(&state->changed, id);
     return table_of(state, id);
 }
 
 void state_remove_table(State *state, uint32_t id)
 {
-    mark_changed(state, id);
+    id_map_add_id(&state->changed, id);
     table_state_free(id_map_remove(&state->tables, id));
 }
 
@@ -337,6 +369,61 @@ Remains *state_change_remains(State *state, const char *schema, const char *tabl
     return remains;
 }
 
+Lineage *state_find_lineage(State *state, uint32_t id)
+{
+    const LineageItem *item = id_map_find(&state->lineages, id);
+
+    return item != NULL ? item->lineage : NULL;
+}
+
+Lineage *state_next_lineage(const State *state, uint32_t id)
+{
+    const LineageItem *item = id_map_next(&state->lineages, id);
+
+    return item != NULL ? item->lineage : NULL;
+}
+
+Lineage *state_change_lineage(State *state, uint32_t id)
+{
+    Lineage empty = WALFERRY__V1__LINEAGE__INIT;
+
+    empty.id = id;
+    id_map_add_id(&state->changed_lineages, id);
+    if (state_find_lineage(state, id) == NULL)
+        put_lineage(state, &empty);
+    return state_find_lineage(state, id);
+}
+
+void state_remove_lineage(State *state, uint32_t id)
+{
+    id_map_add_id(&state->changed_lineages, id);
+    free_lineage_item(id_map_remove(&state->lineages, id));
+}
+
+static void mark_all_lineages(State *state)
+{
+    LineageItem **items = (LineageItem **)id_map_items(&state->lineages);
+
+    for (size_t i = 0; i < state->lineages.count; i++)
+        id_map_add_id(&state->changed_lineages, items[i]->id);
+    free(items);
+}
+
+void state_remove_all_lineages(State *state)
+{
+    mark_all_lineages(state);
+    id_map_clear(&state->lineages, free_lineage_item);
+}
+
+void state_copy_lineages(State *state, const State *from)
+{
+    LineageItem **items = (LineageItem **)id_map_items(&from->lineages);
+
+    for (size_t i = 0; i < from->lineages.count; i++)
+        put_lineage(state, items[i]->lineage);
+    free(items);
+}
+
 TopicState *state_change_topic(State *state, const char *name)
 {
     (void)name_map_obtain(&state->changed_topics, name, sizeof(char *));
@@ -367,7 +454,7 @@ const TableState *state_next_stale(const State *state, uint32_t id)
 bool state_has_changes(const State *state)
 {
     return state->changed.count > 0 || state->changed_topics.count > 0 ||
-           state->changed_remains.count > 0;
+           state->changed_remains.count > 0 || state->changed_lineages.count > 0;
 }
 
 static void pack(const Walferry__V1__State *state, Buffer *out)
@@ -385,30 +472,47 @@ static void pack(const Walferry__V1__State *state, Buffer *out)
     free(stored.state.data);
 }
 
-/* `position` may be NULL. */
-static void pack_with(Walferry__V1__Position *position, TableState *const *tables,
-                      size_t table_count, Remains *const *remains, size_t remains_count,
-                      Buffer *out)
+/* What one record holds. Any member may be zero. */
+typedef struct Contents {
+    Walferry__V1__Position *position;
+    TableState *const *tables;
+    size_t table_count;
+    Remains *const *remains;
+    size_t remains_count;
+    LineageItem *const *lineages;
+    size_t lineage_count;
+} Contents;
+
+static bool pack_contents(const Seal *seal, Contents contents, Buffer *out, Error *error)
 {
     Walferry__V1__State state = WALFERRY__V1__STATE__INIT;
+    bool ok = true;
 
-    state.position = position;
-    state.tables = xcalloc(table_count, sizeof(void *));
-    state.remains = xcalloc(remains_count, sizeof(void *));
-    for (size_t i = 0; i < table_count; i++)
-        state.tables[state.n_tables++] = table_state_store(tables[i]);
-    for (size_t i = 0; i < remains_count; i++)
-        state.remains[state.n_remains++] = remains_store(remains[i]);
-    pack(&state, out);
-    for (size_t i = 0; i < table_count; i++)
-        free(state.tables[i]);
-    for (size_t i = 0; i < remains_count; i++)
+    state.position = contents.position;
+    state.tables = xcalloc(contents.table_count, sizeof(void *));
+    state.remains = xcalloc(contents.remains_count, sizeof(void *));
+    state.lineages = xcalloc(contents.lineage_count, sizeof(void *));
+    for (size_t i = 0; ok && i < contents.table_count; i++) {
+        state.tables[state.n_tables++] = table_state_store(contents.tables[i], seal, error);
+        ok = state.tables[i] != NULL;
+    }
+    for (size_t i = 0; i < contents.remains_count; i++)
+        state.remains[state.n_remains++] = remains_store(contents.remains[i]);
+    for (size_t i = 0; i < contents.lineage_count; i++)
+        state.lineages[state.n_lineages++] = contents.lineages[i]->lineage;
+    if (ok)
+        pack(&state, out);
+    for (size_t i = 0; i < state.n_tables; i++)
+        table_state_free_stored(state.tables[i]);
+    for (size_t i = 0; i < state.n_remains; i++)
         free(state.remains[i]);
     free(state.tables);
     free(state.remains);
+    free(state.lineages);
+    return ok;
 }
 
-static void pack_position(State *state, bool whole, Buffer *out)
+static bool pack_position(State *state, bool whole, Buffer *out, Error *error)
 {
     Position *position = &state->position;
     Walferry__V1__Position stored = WALFERRY__V1__POSITION__INIT;
@@ -417,8 +521,12 @@ static void pack_position(State *state, bool whole, Buffer *out)
     Walferry__V1__Filter filter = WALFERRY__V1__FILTER__INIT;
     Walferry__V1__Owner owner = WALFERRY__V1__OWNER__INIT;
     Walferry__V1__Tracking tracking = WALFERRY__V1__TRACKING__INIT;
+    Walferry__V1__Shaping shaping = WALFERRY__V1__SHAPING__INIT;
     TableState **tables = whole ? (TableState **)id_map_items(&state->tables) : NULL;
     Remains **remains = whole ? (Remains **)name_map_items(&state->remains) : NULL;
+    LineageItem **lineages = whole ? (LineageItem **)id_map_items(&state->lineages) : NULL;
+    Contents contents = {.position = &stored};
+    bool ok;
 
     split.commit_lsn = position->split_lsn;
     split.next_ordinal = position->split_ordinal;
@@ -439,6 +547,9 @@ static void pack_position(State *state, bool whole, Buffer *out)
     tracking.omitted_origins = position->tracking.omitted_origins;
     tracking.compared_at = position->tracking.compared_at;
     tracking.truncates_dropped = position->tracking.truncates_dropped;
+    shaping.settings = position->shaping.settings;
+    shaping.mask_key = position->shaping.mask_key;
+    shaping.honours_publication = position->shaping.honours_publication;
     stored.system_id = position->system_id;
     stored.timeline = position->timeline;
     stored.timeline_start = position->timeline_start;
@@ -458,29 +569,50 @@ static void pack_position(State *state, bool whole, Buffer *out)
     stored.snapshot_sequence = position->snapshot_sequence;
     stored.request_offset = position->request_offset;
     stored.dropped = state->status == STATE_DROPPED;
-    pack_with(&stored, tables, whole ? state->tables.count : 0, remains,
-              whole ? state->remains.count : 0, out);
+    stored.lineage_count = position->lineage_count;
+    stored.shaping = shaping.settings != 0 ? &shaping : NULL;
+    if (whole)
+        contents = (Contents){&stored,
+                              tables,
+                              state->tables.count,
+                              remains,
+                              state->remains.count,
+                              lineages,
+                              state->lineages.count};
+    ok = pack_contents(&state->seal, contents, out, error);
     free(tables);
     free(remains);
+    free(lineages);
+    return ok;
 }
 
-/* Writing a record can bring news of a topic, and so change a table. That is left for later. */
-static bool write_changed_tables(State *state, Buffer *value, StateWriter write, void *context,
-                                 Error *error)
+/*
+ * Writes the tables or the lineages that have changed. Writing a record can bring news of a topic,
+ * and so change a table. That is left for later.
+ */
+static bool write_changed_ids(State *state, IdMap *list, Buffer *value, StateWriter write,
+                              void *context, Error *error)
 {
-    IdMap changed = state->changed;
+    bool of_tables = list == &state->changed;
+    IdMap changed = *list;
     uint32_t **ids = (uint32_t **)id_map_items(&changed);
     bool ok = true;
 
-    state->changed = (IdMap){0};
+    *list = (IdMap){0};
     for (size_t i = 0; ok && i < changed.count; i++) {
-        TableState *table = id_map_find(&state->tables, *ids[i]);
+        TableState *table = of_tables ? id_map_find(&state->tables, *ids[i]) : NULL;
+        LineageItem *lineage = of_tables ? NULL : id_map_find(&state->lineages, *ids[i]);
+        Contents contents = {.tables = &table,
+                             .table_count = table != NULL,
+                             .lineages = &lineage,
+                             .lineage_count = lineage != NULL};
+        bool exists = table != NULL || lineage != NULL;
         char key[TABLE_KEY_SIZE];
 
-        print_to(key, sizeof(key), TABLE_KEY_PREFIX "%u", *ids[i]);
-        if (table != NULL)
-            pack_with(NULL, &table, 1, NULL, 0, value);
-        ok = write(context, bytes_of(key), table != NULL ? buffer_bytes(value) : (Bytes){0}, error);
+        print_to(key, sizeof(key), "%s%u", of_tables ? TABLE_KEY_PREFIX : LINEAGE_KEY_PREFIX,
+                 *ids[i]);
+        ok = (!exists || pack_contents(&state->seal, contents, value, error)) &&
+             write(context, bytes_of(key), exists ? buffer_bytes(value) : (Bytes){0}, error);
     }
     free(ids);
     id_map_clear(&changed, free);
@@ -502,11 +634,12 @@ static bool write_changed_remains(State *state, Buffer *value, StateWriter write
         char *key = xprintf(REMAINS_KEY_PREFIX "%s", *names[i]);
 
         if (exists)
-            pack_with(NULL, NULL, 0, &remains, 1, value);
+            ok = pack_contents(&state->seal, (Contents){.remains = &remains, .remains_count = 1},
+                               value, error);
         else
             remove_remains(state, *names[i]);
-        ok = write == NULL ||
-             write(context, bytes_of(key), exists ? buffer_bytes(value) : (Bytes){0}, error);
+        ok = ok && (write == NULL || write(context, bytes_of(key),
+                                           exists ? buffer_bytes(value) : (Bytes){0}, error));
         free(key);
     }
     free(names);
@@ -525,6 +658,7 @@ static void pack_topic(const TopicState *topic, Buffer *out)
     stored.partitions = topic->partitions;
     stored.used_partition = topic->used_partition;
     stored.least_end = topic->least_end;
+    stored.is_outbox = topic->is_outbox;
     state.n_topics = 1;
     state.topics = &list;
     pack(&state, out);
@@ -556,7 +690,8 @@ static bool write_changed_topics(State *state, Buffer *value, StateWriter write,
 
 static void renew_if_due(State *state)
 {
-    size_t records = state->tables.count + state->topics.count + state->remains.count;
+    size_t records =
+        state->tables.count + state->topics.count + state->remains.count + state->lineages.count;
     const TableState *table;
 
     if (state->writes_until_renewal > 0) {
@@ -564,7 +699,8 @@ static void renew_if_due(State *state)
         return;
     }
     for (uint32_t id = 0; (table = id_map_next(&state->tables, id)) != NULL; id = table->id)
-        mark_changed(state, table->id);
+        id_map_add_id(&state->changed, table->id);
+    mark_all_lineages(state);
     mark_all_changed(&state->topics, &state->changed_topics);
     mark_all_changed(&state->remains, &state->changed_remains);
     state->writes_until_renewal =
@@ -578,18 +714,21 @@ bool state_write(State *state, bool whole, StateWriter write, void *context, Err
 
     if (whole) {
         id_map_clear(&state->changed, free);
+        id_map_clear(&state->changed_lineages, free);
         ok = write_changed_remains(state, &value, NULL, context, error);
     } else {
         renew_if_due(state);
         /* The topics go first, so that the loss of one is never stored without its tables' drift.
          */
         ok = write_changed_topics(state, &value, write, context, error) &&
-             write_changed_tables(state, &value, write, context, error) &&
+             write_changed_ids(state, &state->changed, &value, write, context, error) &&
+             write_changed_ids(state, &state->changed_lineages, &value, write, context, error) &&
              write_changed_remains(state, &value, write, context, error);
     }
     state->position.table_count = (uint32_t)state->tables.count;
-    pack_position(state, whole, &value);
-    ok = ok && write(context, bytes_of(POSITION_KEY), buffer_bytes(&value), error);
+    state->position.lineage_count = (uint32_t)state->lineages.count;
+    ok = ok && pack_position(state, whole, &value, error) &&
+         write(context, bytes_of(POSITION_KEY), buffer_bytes(&value), error);
     buffer_free(&value);
     return ok;
 }
@@ -598,6 +737,8 @@ void state_free(State *state)
 {
     id_map_clear(&state->tables, table_state_free);
     id_map_clear(&state->changed, free);
+    id_map_clear(&state->lineages, free_lineage_item);
+    id_map_clear(&state->changed_lineages, free);
     name_map_clear(&state->topics);
     name_map_clear(&state->changed_topics);
     clear_remains(state);

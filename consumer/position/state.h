@@ -14,7 +14,11 @@ typedef struct TopicState {
     int32_t partitions;
     int32_t used_partition;
     int64_t least_end;
+    bool is_outbox;
 } TopicState;
+
+/* Lineages stay in protobuf-c's form. Each of their parts is allocated, as if it was unpacked. */
+typedef Walferry__V1__Lineage Lineage;
 
 typedef enum StateStatus {
     STATE_ABSENT,
@@ -34,7 +38,10 @@ typedef struct State {
     NameMap changed_topics; /* the names of the topics to write with the next position */
     NameMap remains;
     NameMap changed_remains;
-    bool has_news;               /* Some table may have `news`. */
+    IdMap lineages;
+    IdMap changed_lineages;
+    Seal seal;     /* The user of the state sets this before any record is read or written. */
+    bool has_news; /* Some table may have `news`. */
     size_t writes_until_renewal; /* at 0, the next write repeats every table and topic */
 } State;
 
@@ -62,6 +69,18 @@ const Remains *state_find_remains(const State *state, const char *schema, const 
 
 /* The same as for tables. Making one may forget the oldest, and one with no holder is removed. */
 Remains *state_change_remains(State *state, const char *schema, const char *table);
+
+/* These return NULL if there is none. The second steps through those with an id above `id`. */
+Lineage *state_find_lineage(State *state, uint32_t id);
+Lineage *state_next_lineage(const State *state, uint32_t id);
+
+/* The same as for tables. */
+Lineage *state_change_lineage(State *state, uint32_t id);
+void state_remove_lineage(State *state, uint32_t id);
+void state_remove_all_lineages(State *state);
+
+/* Gives a state that has no lineages copies of another's. */
+void state_copy_lineages(State *state, const State *from);
 
 /* The same for topics. */
 TopicState *state_change_topic(State *state, const char *name);

@@ -47,11 +47,24 @@ void drift_clear(Drift *drift)
     *drift = (Drift){0};
 }
 
+bool rereads_have_repairs(Bytes rereads)
+{
+    return rereads.size > 0 &&
+           memmem(rereads.data, rereads.size, REPAIR_LINE_END, strlen(REPAIR_LINE_END)) != NULL;
+}
+
+void table_state_drop_sealed(TableState *table)
+{
+    buffer_free(&table->sealed);
+    table->seals_rereads = table->seals_repairs = false;
+}
+
 void table_state_set_outline(TableState *table, const Outline *outline)
 {
     buffer_free(&table->outline);
     message_pack(&outline->base, &table->outline);
     table->root_id = outline->root_id;
+    table->is_outbox = outline->is_outbox;
 }
 
 void table_state_free(void *pointer)
@@ -69,6 +82,8 @@ void table_state_free(void *pointer)
     buffer_free(&table->retired_columns);
     buffer_free(&table->announced);
     buffer_free(&table->sightings);
+    buffer_free(&table->streamed_messages);
+    buffer_free(&table->sealed);
     free(table);
 }
 
@@ -154,6 +169,8 @@ void table_state_read(TableState *table, const Walferry__V1__TableState *stored)
     read_bytes(&table->fingerprint, stored->fingerprint);
     table->topic = stored->topic;
     read_bytes(&table->retired_columns, stored->retired_columns);
+    buffer_add(&table->streamed_messages, stored->streamed_messages,
+               stored->n_streamed_messages * sizeof(uint64_t));
     table->drift = read_drift(stored->drift);
     table->was_born_empty = stored->was_born_empty;
     read_bytes(&table->announced, stored->announced);
@@ -161,6 +178,26 @@ void table_state_read(TableState *table, const Walferry__V1__TableState *stored)
     table->news = stored->news;
     read_bytes(&table->sightings, stored->sightings);
     table->truncated_by = stored->truncated_by;
+    read_bytes(&table->sealed, stored->sealed);
+    table->seals_rereads = stored->seals_rereads;
+    table->seals_repairs = stored->seals_repairs;
+}
+
+void table_state_unseal(TableState *table, const Seal *seal)
+{
+    Walferry__V1__SealedKeys *keys = NULL;
+    Buffer plain = {0};
+
+    if (table->sealed.size > 0 && seal_open(seal, buffer_bytes(&table->sealed), &plain))
+        keys = message_unpack(&walferry__v1__sealed_keys__descriptor, buffer_bytes(&plain));
+    buffer_free(&plain);
+    if (keys == NULL)
+        return;
+    for (size_t i = 0; table->copy.pending && i < keys->n_ranges; i++)
+        read_range(&table->copy, keys->ranges[i]->cursor, keys->ranges[i]->end);
+    read_list(&table->rereads, keys->rereads, '\n');
+    table_state_drop_sealed(table);
+    message_free(keys);
 }
 
 /* One allocation holds these messages, the ranges, and the array of pointers to those. */
@@ -170,6 +207,7 @@ typedef struct StoredTable {
     Walferry__V1__Stale stale;
     Walferry__V1__Drift drift;
     Walferry__V1__Stale mark;
+    Buffer sealed;
     Walferry__V1__KeyRange ranges[];
 } StoredTable;
 
@@ -230,7 +268,35 @@ static void fill_drift(const Drift *drift, StoredTable *stored)
     stored->drift.mark = fill_stale(&drift->mark, &stored->mark);
 }
 
-Walferry__V1__TableState *table_state_store(const TableState *table)
+/* Moves the keys that have been filled in to the sealed bytes. */
+static bool seal_keys(const Seal *seal, StoredTable *stored, Error *error)
+{
+    Walferry__V1__SealedKeys keys = WALFERRY__V1__SEALED_KEYS__INIT;
+    Buffer plain = {0};
+    bool ok;
+
+    keys.ranges = stored->copy.ranges;
+    keys.n_ranges = stored->copy.n_ranges;
+    keys.rereads = stored->table.rereads;
+    message_pack(&keys.base, &plain);
+    ok = seal_close(seal, buffer_bytes(&plain), &stored->sealed, error);
+    buffer_free(&plain);
+    stored->table.sealed = binary_of(&stored->sealed);
+    stored->table.seals_rereads = keys.rereads.len > 0;
+    stored->table.seals_repairs = rereads_have_repairs(bytes_of_binary(keys.rereads));
+    stored->table.rereads = stored->copy.cursor = (ProtobufCBinaryData){0};
+    stored->copy.n_ranges = 0;
+    return ok;
+}
+
+void table_state_free_stored(Walferry__V1__TableState *stored)
+{
+    if (stored != NULL)
+        buffer_free(&((StoredTable *)stored)->sealed);
+    free(stored);
+}
+
+Walferry__V1__TableState *table_state_store(const TableState *table, const Seal *seal, Error *error)
 {
     StoredTable *stored =
         xcalloc(1, sizeof(*stored) +
@@ -241,11 +307,14 @@ Walferry__V1__TableState *table_state_store(const TableState *table)
     stored->table.schema_hash = table->schema_hash;
     stored->table.coverage = (Walferry__V1__Coverage)table->coverage;
     stored->table.rereads = binary_of(&table->rereads);
-    stored->table.rereads_after = table->rereads.size > 0 ? table->rereads_after : 0;
+    stored->table.rereads_after =
+        table->rereads.size > 0 || table->seals_rereads ? table->rereads_after : 0;
     stored->table.outline = binary_of(&table->outline);
     stored->table.fingerprint = binary_of(&table->fingerprint);
     stored->table.topic = table->topic;
     stored->table.retired_columns = binary_of(&table->retired_columns);
+    stored->table.streamed_messages = (uint64_t *)(void *)table->streamed_messages.data;
+    stored->table.n_streamed_messages = table->streamed_messages.size / sizeof(uint64_t);
     stored->table.was_born_empty = table->was_born_empty;
     stored->table.announced = binary_of(&table->announced);
     stored->table.is_bare = table->is_bare;
@@ -258,5 +327,12 @@ Walferry__V1__TableState *table_state_store(const TableState *table)
         stored->table.stale = fill_stale(&table->stale, &stored->stale);
     if (table->drift.stage != DRIFT_NONE)
         fill_drift(&table->drift, stored);
-    return &stored->table;
+    stored->table.sealed = binary_of(&table->sealed);
+    stored->table.seals_rereads = table->seals_rereads;
+    stored->table.seals_repairs = table->seals_repairs;
+    if (!seal->is_in_use || (table->rereads.size == 0 && table->copy.range_count == 0) ||
+        seal_keys(seal, stored, error))
+        return &stored->table;
+    table_state_free_stored(&stored->table);
+    return NULL;
 }

@@ -3,6 +3,7 @@
 #define WALFERRY_POSITION_TABLE_STATE_H
 
 #include "event/schema.h"
+#include "position/seal.h"
 #include "walferry/v1/state.pb-c.h"
 
 typedef enum Coverage { COVERAGE_UNKNOWN, COVERAGE_FOLLOWED, COVERAGE_LEFT_OUT } Coverage;
@@ -68,8 +69,8 @@ void drift_clear(Drift *drift);
 /* The outlines stay encoded, since they are rarely read and a state can have many tables. */
 typedef struct TableState {
     uint32_t id; /* first, for IdMap */
-    uint64_t schema_hash;
     Coverage coverage;
+    uint64_t schema_hash;
     Copy copy;
     Buffer rereads;
     Lsn rereads_after;
@@ -86,14 +87,31 @@ typedef struct TableState {
     uint32_t news;
     Buffer sightings;
     uint32_t truncated_by;
+    Buffer streamed_messages; /* an array of uint64_t */
+
+    /* These are set only while the stored keys have not been opened. */
+    Buffer sealed;
+    bool seals_rereads;
+    bool seals_repairs;
 
     /* Not stored. */
-    uint32_t root_id;    /* the outline's */
+    uint32_t root_id; /* the outline's, like the next */
+    bool is_outbox;
+    size_t sorted_size;  /* of streamed_messages, when it was last sorted */
     uint32_t generation; /* rises when the copy is restarted or cancelled */
     uint64_t horizon;    /* Earlier xids may have changed it before it joined. 0 if none is open. */
     Lsn missing_since;   /* the end of WAL when the catalog was first seen to lack it, or 0 */
     uint64_t sighted_hash; /* of the description that was last compared with the outline */
 } TableState;
+
+/* This ends a line of `rereads` whose row is to be deleted if the table lacks it. */
+#define REPAIR_LINE_END ",\"repair\":true}\n"
+
+/* Whether keys of a repair are among those that are left to read again. */
+bool rereads_have_repairs(Bytes rereads);
+
+/* Forgets the keys that could not be opened. */
+void table_state_drop_sealed(TableState *table);
 
 void table_state_set_outline(TableState *table, const Outline *outline);
 
@@ -121,8 +139,13 @@ static inline const Stale *table_stale(const TableState *table)
 /* The rest is for state.c. The table that is read into has only its id. */
 void table_state_read(TableState *table, const Walferry__V1__TableState *stored);
 
-/* The result borrows from the table, and is for free(). */
-Walferry__V1__TableState *table_state_store(const TableState *table);
+/* Opens the table's sealed keys, if this is the key that they were sealed with. */
+void table_state_unseal(TableState *table, const Seal *seal);
+
+/* The result borrows from the table, and is for table_state_free_stored(). */
+Walferry__V1__TableState *table_state_store(const TableState *table, const Seal *seal,
+                                            Error *error);
+void table_state_free_stored(Walferry__V1__TableState *stored);
 
 /* Takes void so that it can be given to IdMap. */
 void table_state_free(void *table);

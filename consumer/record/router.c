@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "observe/log.h"
+#include "pattern.h"
 #include "record/topic_names.h"
 
 enum { MAX_ROUTES = 100000 };
@@ -18,7 +19,7 @@ typedef struct Route {
     uint64_t details_hash; /* of the description that was prepared */
 } Route;
 
-/* The table that was last given a topic, under a spelling that can give two tables the same one. */
+/* The table that was last given a topic, in case another gets the same one. */
 typedef struct Tenant {
     uint32_t id; /* part of `topic`; first, for IdMap */
     uint64_t topic;
@@ -59,14 +60,18 @@ Topic *router_own_topic(Router *router, TopicRole role, Error *error)
 
 static void warn_of_sharing(Router *router, const Table *table, const char *topic)
 {
+    const Layout *layout = router->encoder->format->layout;
     const char *names[] = {table->schema, table->name};
-    Tenant next = {
-        .topic = hash_text(HASH_START, topic),
-        .table = hash_text(hash_text(HASH_START, table_own_schema(table)), table_own_name(table))};
+    Tenant next = {.topic = hash_text(HASH_START, topic),
+                   .table = hash_text(hash_text(HASH_START, layout_schema(layout, table)),
+                                      layout_name(layout, table))};
     Tenant *tenant;
 
-    if (routed_topic(&router->encoder->config->routes, names, 2) != NULL)
-        return;
+    if (routed_topic(&router->encoder->config->routes, names, 2) != NULL) {
+        if (!layout->is_flat)
+            return;
+        next.table = hash_text(hash_text(HASH_START, table->schema), table->name);
+    }
     next.id = (uint32_t)next.topic;
     tenant = id_map_find(&router->tenants, next.id);
     if (tenant == NULL) {
@@ -80,19 +85,31 @@ static void warn_of_sharing(Router *router, const Table *table, const char *topi
         log_warning("table \"%s\".\"%s\" shares topic \"%s\" with a table of another name, and "
                     "compaction cannot tell their keys apart; give it a topic of its own under "
                     "[routes]",
-                    table_own_schema(table), table_own_name(table), topic);
+                    layout_schema(layout, table), layout_name(layout, table), topic);
     *tenant = next;
 }
 
 static Topic *open_table_topic(Router *router, const Table *table, Error *error)
 {
+    const Layout *layout = router->encoder->format->layout;
     Sink *sink = router->sink;
     char *name = table_topic_name(router->encoder->config, table);
     Topic *topic = sink->ops->open_topic(sink, name, TOPIC_DATA, error);
     char *collision = NULL;
 
-    if (topic != NULL && router->encoder->format->layout->spelling == SPELLING_REPLACED)
+    if (topic != NULL)
         warn_of_sharing(router, table, name);
+    if (topic != NULL && topic->compacted && table->key_may_repeat) {
+        (void)refuse_repeating_key(table, name, error);
+        free(name);
+        return NULL;
+    }
+    if (topic != NULL && table->key_needs_leaf && layout->keys_have_names &&
+        !layout->topic_per_leaf)
+        log_warning("the key of \"%s\".\"%s\" is unique only within that partition, so under "
+                    "sink.leaves_under_root its rows can replace those of others; give the table a "
+                    "primary key, or choose a unique one under [keys]",
+                    table->leaf_schema, table->leaf_name);
     if (topic == NULL && error->kind == ERROR_USAGE)
         collision = sink->ops->find_collision(sink, name);
     if (collision != NULL) {
@@ -145,29 +162,42 @@ static Topic *topic_of_table(Router *router, const Table *table, Destination *to
 }
 
 /* Any role can choose a name, so it only picks among the topics that the settings spell out. */
-static Topic *topic_by_name(Router *router, const Properties *routes, Bytes name,
-                            TopicRole otherwise, Error *error)
+static Topic *topic_by_name(Router *router, const Event *event, TopicRole role, Destination *to,
+                            Error *error)
 {
+    const SinkConfig *config = router->encoder->config;
+    bool is_notify = role == ROLE_NOTIFY;
+    Bytes name = event_name(event);
     const char *text;
     const char *routed;
+    Topic *topic;
 
     buffer_reset(&router->name);
     buffer_add(&router->name, name.data, name.size);
     text = buffer_text(&router->name);
-    routed = routed_topic(routes, &text, 1);
-    if (routed == NULL)
-        return router_own_topic(router, otherwise, error);
-    return router->sink->ops->open_topic(router->sink, routed, TOPIC_EVENTS, error);
+    routed = routed_topic(is_notify ? &config->notify_routes : &config->message_routes, &text, 1);
+    topic = routed != NULL
+                ? router->sink->ops->open_topic(router->sink, routed, TOPIC_EVENTS, error)
+                : router_own_topic(router, role, error);
+    if (topic == NULL || config->to_stdout)
+        return topic;
+    to->is_bare =
+        pattern_list_matches(is_notify ? config->bare_channels : config->bare_prefixes, &text, 1);
+    to->partition = PARTITION_BY_KEY;
+    if (pattern_list_matches(is_notify ? config->spread_channels : config->spread_prefixes, &text,
+                             1))
+        to->partition = (int32_t)(topic->turn++ % (uint32_t)topic->partitions);
+    return topic;
 }
 
 /*
  * A truncate that belongs to no transaction only opens a copy. It is the daemon's own mark, and
  * must not empty the table of a subscriber that cannot tell it from the application's.
  */
-static bool is_change(const Event *event)
+static bool is_change(const Layout *layout, const Event *event)
 {
     if (event->op == OP_TRUNCATE || event->op == OP_TRUNCATE_PARTITION)
-        return event->xid != 0;
+        return event->xid != 0 && layout_carries_truncate(layout, event->op);
     return op_is_row(event->op);
 }
 
@@ -183,7 +213,7 @@ static TopicRole choose_role_and_key(const Layout *layout, const Event *event, D
         return operation->topic;
     if (!layout->only_changes)
         to->to_every_partition = operation->to_every_partition;
-    else if (!is_change(event))
+    else if (!is_change(layout, event))
         return ROLE_SCHEMAS;
     else if (!operation->is_row)
         to->key = KEY_OF_EVENT;
@@ -192,7 +222,6 @@ static TopicRole choose_role_and_key(const Layout *layout, const Event *event, D
 
 bool router_find(Router *router, const Event *event, Destination *to, Error *error)
 {
-    const SinkConfig *config = router->encoder->config;
     TopicRole role;
 
     *to = (Destination){0};
@@ -200,9 +229,7 @@ bool router_find(Router *router, const Event *event, Destination *to, Error *err
     if (role == ROLE_TABLE)
         to->topic = topic_of_table(router, event->table, to, error);
     else if (to->key == KEY_OF_NAME)
-        to->topic = topic_by_name(
-            router, role == ROLE_NOTIFY ? &config->notify_routes : &config->message_routes,
-            event_name(event), role, error);
+        to->topic = topic_by_name(router, event, role, to, error);
     else
         to->topic = router_own_topic(router, role, error);
     if (to->topic == NULL)
@@ -210,7 +237,7 @@ bool router_find(Router *router, const Event *event, Destination *to, Error *err
     /* A key that only tells events apart is needed only where the topic demands one. */
     if (!router->sink->keyed || (to->key == KEY_OF_EVENT && !to->topic->compacted))
         to->key = KEY_NONE;
-    if (to->key == KEY_OF_ROW || to->key == KEY_OF_NAME || to->key == KEY_OF_TRANSACTION)
+    if (to->key == KEY_OF_ROW || to->key == KEY_OF_TRANSACTION)
         to->partition = PARTITION_BY_KEY;
     return true;
 }

@@ -21,8 +21,9 @@ typedef struct Router {
 typedef struct Destination {
     Topic *topic;
     KeyKind key;
-    int32_t partition;       /* PARTITION_BY_KEY, or 0 */
+    int32_t partition;       /* or PARTITION_BY_KEY */
     bool to_every_partition; /* The record is repeated in the partitions after 0. */
+    bool is_bare;            /* Its value is only a notification's or a message's payload. */
 
     /* These are NULL unless the topic is a table's. */
     TrafficHandle *traffic;

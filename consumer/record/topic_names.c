@@ -1,13 +1,16 @@
 #include "record/topic_names.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "config/rules.h"
+#include "config/shaping.h"
 #include "config/topics.h"
 #include "format/format.h"
 #include "pattern.h"
 
-enum { MAX_TOPIC_LENGTH = 249, HASH_LENGTH = 18 };
+enum { HASH_LENGTH = 18 };
 
 static const char *const event_suffixes[] = {SUFFIX_NOTIFY, SUFFIX_MESSAGES, SUFFIX_SCHEMAS,
                                              SUFFIX_TRANSACTIONS};
@@ -22,6 +25,7 @@ static const struct {
     [ROLE_TRANSACTIONS] = {SUFFIX_TRANSACTIONS, TOPIC_SINGLE},
     [ROLE_LARGE] = {SUFFIX_LARGE, TOPIC_PIECES},
     [ROLE_REQUESTS] = {SUFFIX_REQUESTS, TOPIC_HISTORY},
+    [ROLE_HEARTBEAT] = {SUFFIX_HEARTBEAT, TOPIC_SINGLE},
 };
 
 char *own_topic_name(const SinkConfig *config, TopicRole role)
@@ -29,6 +33,8 @@ char *own_topic_name(const SinkConfig *config, TopicRole role)
     const Layout *layout = format_in_use(config)->layout;
     const char *suffix = own_topics[role].suffix;
 
+    if (role == ROLE_HEARTBEAT && layout->heartbeat_prefix != NULL)
+        return xprintf("%s%s", layout->heartbeat_prefix, config->topic_prefix);
     if (role == ROLE_MESSAGES)
         suffix = layout->message_suffix;
     if (role == ROLE_TRANSACTIONS)
@@ -50,6 +56,42 @@ const char *routed_topic(const Properties *routes, const char *const *names, int
     return NULL;
 }
 
+/* Kafka cannot have two topics that differ only in '.' and '_'. */
+static bool topics_collide(const char *a, const char *b)
+{
+    for (; *a != '\0' && *b != '\0'; a++, b++) {
+        if (*a != *b && (strchr("._", *a) == NULL || strchr("._", *b) == NULL))
+            return false;
+    }
+    return *a == *b;
+}
+
+bool is_own_topic(const SinkConfig *config, const char *topic)
+{
+    char *state = xprintf("%s" SUFFIX_STATE, config->topic_prefix);
+    bool found = topics_collide(topic, state) || is_reserved_topic(config, topic);
+
+    free(state);
+    for (TopicRole role = 0; !found && role < ROLE_TABLE; role++) {
+        char *own = own_topic_name(config, role);
+
+        found = topics_collide(topic, own);
+        free(own);
+    }
+    return found;
+}
+
+bool is_kafkas_topic(const char *topic)
+{
+    return strncmp(topic, "__", 2) == 0 || strcmp(topic, "_schemas") == 0 ||
+           strspn(topic, ".") == strlen(topic);
+}
+
+static bool has_default_template(const SinkConfig *config)
+{
+    return strcmp(config->topic_template, DEFAULT_TOPIC_TEMPLATE) == 0;
+}
+
 char *table_topic_name(const SinkConfig *config, const Table *table)
 {
     const Layout *layout = format_in_use(config)->layout;
@@ -59,12 +101,16 @@ char *table_topic_name(const SinkConfig *config, const Table *table)
 
     if (routed != NULL)
         return xstrdup(routed);
-    layout_add_table_name(layout, config->topic_prefix, table, &topic);
-    if (topic.size > MAX_TOPIC_LENGTH) {
+    layout_add_table_name(layout, config->topic_template, config->topic_prefix, table, &topic);
+    /* Whoever can name a table must not be able to write to the state, or to one of Kafka's own. */
+    if (!has_default_template(config) &&
+        (is_own_topic(config, buffer_text(&topic)) || is_kafkas_topic(buffer_text(&topic))))
+        buffer_add_text(&topic, "-table");
+    if (topic.size > LONGEST_TOPIC) {
         uint64_t hash = bytes_hash(HASH_START, buffer_bytes(&topic));
 
         /* Escaping never gives two dashes, so this cannot be another table's uncut name. */
-        topic.size = MAX_TOPIC_LENGTH - HASH_LENGTH;
+        topic.size = LONGEST_TOPIC - HASH_LENGTH;
         buffer_printf(&topic, "--%016" PRIx64, hash);
     }
     return buffer_take_text(&topic);
@@ -78,26 +124,53 @@ static const char *after_prefix(const SinkConfig *config, const char *topic)
     return strncmp(topic, config->topic_prefix, length) == 0 ? topic + length : NULL;
 }
 
+bool table_topics_are_marked(const SinkConfig *config)
+{
+    return strstr(config->topic_template, "{prefix}") != NULL;
+}
+
+static bool fits_template(const SinkConfig *config, const char *topic)
+{
+    Buffer pattern = {0};
+    bool fits;
+
+    template_expand(config->topic_template, topic_placeholders,
+                    (const char *[]){config->topic_prefix, "?*", "?*"},
+                    LENGTH_OF(topic_placeholders), &pattern);
+    fits = fnmatch(buffer_text(&pattern), topic, 0) == 0;
+    buffer_free(&pattern);
+    return fits;
+}
+
 static bool is_table_topic(const SinkConfig *config, const char *topic)
 {
     const char *rest = after_prefix(config, topic);
     const char *dot;
 
+    if (!has_default_template(config))
+        return table_topics_are_marked(config) && fits_template(config, topic) &&
+               !is_own_topic(config, topic);
     if (rest == NULL || rest[0] != '.')
         return false;
     dot = strchr(rest + 1, '.');
     if (format_in_use(config)->layout->spelling == SPELLING_REPLACED)
         return dot != NULL; /* Names keep their dots under this spelling. */
-    return dot == NULL ? strlen(topic) == MAX_TOPIC_LENGTH : strchr(dot + 1, '.') == NULL;
+    return dot == NULL ? strlen(topic) == LONGEST_TOPIC : strchr(dot + 1, '.') == NULL;
 }
 
-static bool has_route_to(const Properties *routes, const char *topic)
+bool has_route_to(const Properties *routes, const char *topic)
 {
     for (size_t i = 0; i < routes->count; i++) {
         if (strcmp(routes->items[i].key, topic) == 0)
             return true;
     }
     return false;
+}
+
+bool is_routed_topic(const SinkConfig *config, const char *topic)
+{
+    return has_route_to(&config->routes, topic) || has_route_to(&config->notify_routes, topic) ||
+           has_route_to(&config->message_routes, topic);
 }
 
 bool is_event_topic(const SinkConfig *config, const char *topic)
@@ -108,8 +181,7 @@ bool is_event_topic(const SinkConfig *config, const char *topic)
     if (rest != NULL && (strcmp(rest, layout->message_suffix) == 0 ||
                          strcmp(rest, layout->transaction_suffix) == 0))
         return true;
-    if (has_route_to(&config->routes, topic) || has_route_to(&config->notify_routes, topic) ||
-        has_route_to(&config->message_routes, topic))
+    if (is_routed_topic(config, topic))
         return true;
     for (size_t i = 0; rest != NULL && i < LENGTH_OF(event_suffixes); i++) {
         if (strcmp(rest, event_suffixes[i]) == 0)
@@ -124,7 +196,8 @@ char *describe_topic_owner(const SinkConfig *config, const char *topic)
 
     if (!is_table_topic(config, topic))
         return xstrdup("something else");
-    if (format_in_use(config)->layout->spelling == SPELLING_REPLACED)
+    if (format_in_use(config)->layout->spelling == SPELLING_REPLACED ||
+        !has_default_template(config))
         return xstrdup("another table");
     buffer_add_text(&table, "table \"");
     for (const char *c = after_prefix(config, topic) + 1; *c != '\0'; c++) {
@@ -141,4 +214,23 @@ char *describe_topic_owner(const SinkConfig *config, const char *topic)
     }
     buffer_add_char(&table, '"');
     return buffer_take_text(&table);
+}
+
+bool refuse_shared_flat_topic(const Table *table, const char *topic, Error *error)
+{
+    return fail(
+        error, ERROR_USAGE,
+        "table \"%s\".\"%s\" shares topic \"%s\" with another table, and a flat row does not say "
+        "which one it is of; give each a topic of its own, or turn sink.flatten off",
+        table->schema, table->name, topic);
+}
+
+bool refuse_repeating_key(const Table *table, const char *topic, Error *error)
+{
+    return fail(
+        error, ERROR_USAGE,
+        "rows of \"%s\".\"%s\" can share the key that [keys] has chosen, and topic \"%s\" is "
+        "compacted, so it would keep only one of them; choose columns that are NOT NULL and "
+        "have a unique index, or set the topic's cleanup.policy to delete",
+        table->schema, table->name, topic);
 }

@@ -13,8 +13,21 @@ TopicKind own_topic_kind(TopicRole role);
 /* The topic of the first route that matches a name of so many parts, or NULL. */
 const char *routed_topic(const Properties *routes, const char *const *names, int parts);
 
-/* Its route's, or <prefix>.<schema>.<table>. Reads only the table's names. The caller frees it. */
+/* Its route's, or that of the template. Reads only the table's names. The caller frees it. */
 char *table_topic_name(const SinkConfig *config, const Table *table);
+
+/* Whether the topic is the state's or a role's, or one that Kafka cannot tell from those. */
+bool is_own_topic(const SinkConfig *config, const char *topic);
+
+/* Whether Kafka or a schema registry keeps the name for itself, or refuses it. */
+bool is_kafkas_topic(const char *topic);
+
+/* These say whether one section of routes names the topic, and whether any does. */
+bool has_route_to(const Properties *routes, const char *topic);
+bool is_routed_topic(const SinkConfig *config, const char *topic);
+
+/* Whether a table's topic can be told by its name. If not, is_event_topic() misses those. */
+bool table_topics_are_marked(const SinkConfig *config);
 
 /*
  * Whether this pipeline would publish events to the topic: a table's, a route's, or one of
@@ -25,5 +38,9 @@ bool is_event_topic(const SinkConfig *config, const char *topic);
 
 /* For a message: the table whose topic this is. The caller frees it. */
 char *describe_topic_owner(const SinkConfig *config, const char *topic);
+
+/* These two fill the error for a table that must not go to this topic. They return false. */
+bool refuse_shared_flat_topic(const Table *table, const char *topic, Error *error);
+bool refuse_repeating_key(const Table *table, const char *topic, Error *error);
 
 #endif

@@ -24,11 +24,12 @@ struct RecordWriter {
     Sink *sink;
     Encoder encoder;
     Router router;
+    Outbox outbox;
     Encoded encoded; /* the record at hand */
 };
 
 RecordWriter *record_writer_open(const SinkConfig *config, Sink *sink, const char *database,
-                                 Error *error)
+                                 TopicRegister topics, Error *error)
 {
     const Format *format = format_in_use(config);
     RecordWriter *writer = xcalloc(1, sizeof(*writer));
@@ -36,6 +37,7 @@ RecordWriter *record_writer_open(const SinkConfig *config, Sink *sink, const cha
     writer->sink = sink;
     writer->encoder = (Encoder){.format = format, .config = config, .database = database};
     writer->router = (Router){.encoder = &writer->encoder, .sink = sink};
+    writer->outbox = (Outbox){.encoder = &writer->encoder, .sink = sink, .topic_register = topics};
     if (format->open == NULL || format->open(&writer->encoder, error))
         return writer;
     free(writer);
@@ -47,6 +49,7 @@ void record_writer_close(RecordWriter *writer)
     if (writer == NULL)
         return;
     router_free(&writer->router);
+    outbox_free(&writer->outbox);
     if (writer->encoder.format->close != NULL)
         writer->encoder.format->close(&writer->encoder);
     encoded_free(&writer->encoded);
@@ -62,7 +65,7 @@ static bool encode(Encoder *encoder, const Encoding *encoding, Encoded *out, Rec
     if (out->headers.count > 0)
         headers_free(&out->headers);
     out->tombstone_headers = 0;
-    if (!encoder->format->encode(encoder, encoding, out, error))
+    if (!(encoding->is_bare ? bare_encode : encoder->format->encode)(encoder, encoding, out, error))
         return false;
     if (encoding->key == KEY_NONE)
         record->key = (Bytes){0};
@@ -160,21 +163,36 @@ static bool shorten(RecordWriter *writer, Encoding encoding, Record *record, Err
     return fail_on_limit(record->topic, error);
 }
 
-bool record_writer_send(RecordWriter *writer, const Event *event, Error *error)
+static bool send_tombstone(RecordWriter *writer, Record *record, Error *error)
 {
+    record->value = (Bytes){0};
+    headers_keep_first(&writer->encoded.headers, writer->encoded.tombstone_headers);
+    return writer->sink->ops->send(writer->sink, record, NULL, error);
+}
+
+static bool send_event(RecordWriter *writer, const Event *event, Error *error)
+{
+    const SinkConfig *config = writer->encoder.config;
     Sink *sink = writer->sink;
-    Encoded *encoded = &writer->encoded;
     Destination to;
     Encoding encoding;
     Record record;
 
     if (!router_find(&writer->router, event, &to, error))
         return false;
-    encoding =
-        (Encoding){.event = event, .prepared = to.prepared, .key = to.key, .value_limit = SIZE_MAX};
+    encoding = (Encoding){.event = event,
+                          .prepared = to.prepared,
+                          .key = to.key,
+                          .is_bare = to.is_bare,
+                          .value_limit = SIZE_MAX};
     record = (Record){.topic = to.topic, .partition = to.partition};
-    if (!encode(&writer->encoder, &encoding, encoded, &record, error))
+    if (!encode(&writer->encoder, &encoding, &writer->encoded, &record, error))
         return false;
+    if (event->op == OP_DELETE && writer->encoder.format->layout->is_flat &&
+        config->flat_deletes == FLAT_DELETES_TOMBSTONE) {
+        traffic_add(to.traffic, event, record.key.size);
+        return send_tombstone(writer, &record, error);
+    }
     traffic_add(to.traffic, event, record_size(&record));
     if (!fits(&record) && !shorten(writer, encoding, &record, error))
         return false;
@@ -184,10 +202,17 @@ bool record_writer_send(RecordWriter *writer, const Event *event, Error *error)
     } while (to.to_every_partition && ++record.partition < to.topic->partitions);
 
     /* This gives back the memory of a very large value now, and not at the next event. */
-    buffer_reset(&encoded->value);
-    if (event->op != OP_DELETE || to.key != KEY_OF_ROW)
-        return true;
-    record.value = (Bytes){0};
-    headers_keep_first(&encoded->headers, encoded->tombstone_headers);
-    return sink->ops->send(sink, &record, NULL, error);
+    buffer_reset(&writer->encoded.value);
+    return event->op != OP_DELETE || to.key != KEY_OF_ROW || !config->tombstones ||
+           send_tombstone(writer, &record, error);
+}
+
+bool record_writer_send(RecordWriter *writer, const Event *event, Error *error)
+{
+    bool is_sent = false;
+
+    if (event->table != NULL && event->table->is_outbox && op_is_row(event->op) &&
+        !outbox_send(&writer->outbox, event, &is_sent, error))
+        return false;
+    return is_sent || send_event(writer, event, error);
 }

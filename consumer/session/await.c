@@ -157,8 +157,8 @@ static bool check_table(const Waiter *waiter, const TableState *table, Error *er
                     "table \"%s\".\"%s\" is stale, since its copy has failed: %s",
                     table->stale.schema, table->stale.table, table->stale.cause);
     /* A busy table always has rows to read again, so only those of earlier changes count. */
-    if (table->copy.pending || plan_has_repairs(rereads) ||
-        (rereads.size > 0 && table->rereads_after < waiter->target))
+    if (table->copy.pending || rereads_have_repairs(rereads) || table->seals_repairs ||
+        ((rereads.size > 0 || table->seals_rereads) && table->rereads_after < waiter->target))
         return fail(error, ERROR_TRANSIENT,
                     "the table with OID %u is still being copied; see the daemon's log, or "
                     "raise --timeout",

@@ -29,6 +29,7 @@
 #include "record/topic_names.h"
 #include "service/signals.h"
 #include "session/continuity.h"
+#include "session/rules_check.h"
 #include "session/topic_watch.h"
 
 /* The lock is polled, because a session that waits for a lock holds back vacuum. */
@@ -160,6 +161,7 @@ static bool begin_pipeline(Session *session, Claimant *claimant, bool was_used, 
         log_info("adopting slot \"%s\" at " LSN_FORMAT, name, LSN_PARTS(session->slot.confirmed));
     }
     state_remove_all_tables(&session->state);
+    state_remove_all_lineages(&session->state);
     position_reset(position, epoch, session->slot.confirmed);
     /* Any request so far was meant for an earlier pipeline. */
     if (!session->sink->ops->count_requests(session->sink, &requests_end, error))
@@ -212,16 +214,29 @@ static void warn_of_settings(const Session *session, const Catalog *catalog)
 /* The copies that are due go into the same commit as the position, the very first one too. */
 static bool store_claim(Session *session, Claimant *claimant, Error *error)
 {
+    const SourceConfig *config = &session->config->source;
     Catalog catalog;
-    bool reports_ddl;
     bool ok;
 
     progress_enter(PHASE_INITIALIZING_DECODING);
-    if (!source_can_report_ddl(&session->source, session->connection, &reports_ddl, error) ||
-        !session_begin_at(session, session->state.position.lsn,
-                          reports_ddl ? TRACKING_PLUGIN : TRACKING_CATALOG, &catalog, error))
+    if (!source_can_report_ddl(&session->source, session->connection, &session->plugin_is_later,
+                               error))
         return false;
-    if (!reports_ddl && !session->source.plugin->uses_publication && !claimant->has_prepared)
+    if (!session->plugin_is_later && !session->source.plugin->uses_publication &&
+        (config->publication_is_set || *config->selection.include_columns != '\0'))
+        return fail(error, ERROR_USAGE,
+                    "the server's walferry plugin is too old to apply %s; upgrade the plugin, or "
+                    "remove the setting",
+                    config->publication_is_set ? "source.publication" : "source.include_columns");
+    /* The plugin reports no DDL through a publication, whose changes it cannot all see. */
+    if (!session_begin_at(session, session->state.position.lsn,
+                          session->plugin_is_later && !config->publication_is_set
+                              ? TRACKING_PLUGIN
+                              : TRACKING_CATALOG,
+                          &catalog, error))
+        return false;
+    if (!session->plugin_is_later && !session->source.plugin->uses_publication &&
+        !claimant->has_prepared)
         log_info(
             "the server's walferry plugin is too old to report DDL, so the catalog is compared "
             "instead; upgrade it to follow migrations exactly");
@@ -274,12 +289,11 @@ bool claim_pipeline(Session *session, Claimant *claimant, Error *error)
      * The first check is read-only, so that a misconfigured daemon never fences the rightful one.
      */
     if (!server_check_asynchronous(session->connection, &session->config->source, error) ||
-        (!claimant->has_prepared &&
-         !catalog_check_excluded_columns(session->connection, &session->config->source.selection,
-                                         error)) ||
         !check_all(session, claimant, false, &was_used, error) ||
+        (!claimant->has_prepared && !rules_check(session, error)) ||
         !session->sink->ops->take_over(session->sink, error) ||
-        !check_all(session, claimant, true, &was_used, error) || !topic_watch_begin(session, error))
+        !check_all(session, claimant, true, &was_used, error) ||
+        !rules_check_mask_key(session, error) || !topic_watch_begin(session, error))
         return false;
     return (!session->slot.exists || session_prepare_source(session, error)) &&
            (session->state.status == STATE_PRESENT ||

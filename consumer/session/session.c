@@ -22,7 +22,9 @@ Source source_of(const Config *config, const char *slot_plugin)
 void session_open(Session *session, const Config *config)
 {
     *session = (Session){.config = config, .source = source_of(config, "")};
-    session->tracker = (Tracker){.config = config, .state = &session->state};
+    session->rules = (Rulebook){.config = config, .state = &session->state};
+    session->tracker =
+        (Tracker){.config = config, .state = &session->state, .rules = &session->rules};
     session->sink =
         config->sink.to_stdout ? stdout_sink_open(&config->sink) : kafka_sink_open(&config->sink);
 }
@@ -33,6 +35,7 @@ void session_close(Session *session)
     session->sink->ops->close(session->sink);
     connection_close(session->connection);
     tracker_close(&session->tracker);
+    rulebook_close(&session->rules);
     state_free(&session->state);
     memory_give_back();
 }
@@ -59,9 +62,24 @@ bool session_connect(Session *session, Error *error)
     return session->connection != NULL;
 }
 
+bool session_make_seal(Session *session, Error *error)
+{
+    session->has_seal =
+        session->has_seal || seal_make(&session->config->mask, &session->state.seal, error);
+    return session->has_seal;
+}
+
+bool session_begin_rules(Session *session, Error *error)
+{
+    session->rules.connection = session->connection;
+    return session_make_seal(session, error) &&
+           rulebook_begin(&session->rules, source_publication(&session->source), NULL, error);
+}
+
 bool session_read_state(Session *session, Error *error)
 {
-    return session->sink->ops->read_state(session->sink, state_apply, &session->state,
+    return session_make_seal(session, error) &&
+           session->sink->ops->read_state(session->sink, state_apply, &session->state,
                                           &session->settled, error);
 }
 
@@ -178,14 +196,60 @@ bool session_bind(Session *session, Lsn lsn, Error *error)
     return true;
 }
 
+/* The hash is 0 with the settings that 0.1.0 had, so that an upgrade is no change of them. */
+static Shaping shaping_of(const Session *session)
+{
+    const Config *config = session->config;
+    const SinkConfig *sink = &config->sink;
+    bool honours = !session->source.plugin->uses_publication && config->source.publication_is_set;
+    uint64_t numbers[] = {session->state.seal.mask_key, (uint64_t)sink->decimals,
+                          (uint64_t)sink->times};
+    const char *texts[] = {config->source.selection.include_columns,
+                           config->source.selection.public_columns,
+                           config->mask.hash,
+                           config->mask.redact,
+                           config->mask.null,
+                           sink->outbox.tables,
+                           honours ? config->source.publication : ""};
+    uint64_t hash = HASH_START;
+    bool is_any_set = sink->keys.count > 0;
+
+    for (size_t i = 0; i < LENGTH_OF(numbers); i++) {
+        is_any_set |= numbers[i] != 0;
+        hash = hash * 31 + numbers[i];
+    }
+    for (size_t i = 0; i < LENGTH_OF(texts); i++) {
+        is_any_set |= *texts[i] != '\0';
+        hash = hash_text(hash, texts[i]);
+    }
+    for (size_t i = 0; i < sink->keys.count; i++)
+        hash = hash_text(hash_text(hash, sink->keys.items[i].key), sink->keys.items[i].value);
+    return (Shaping){is_any_set ? hash | 1 : 0, session->state.seal.mask_key, honours};
+}
+
+/* Keys that another mask key has sealed are lost, so their tables are read from the start. */
+static void give_up_sealed_keys(Session *session)
+{
+    State *state = &session->state;
+    TableState *table;
+
+    for (uint32_t id = 0; (table = id_map_next(&state->tables, id)) != NULL; id = table->id) {
+        if (table->sealed.size > 0) {
+            table_state_drop_sealed(table);
+            plan_start_over(state, session->config, table->id);
+        }
+    }
+}
+
 bool session_begin_at(Session *session, Lsn lsn, TrackingMethod method, Catalog *catalog,
                       Error *error)
 {
     const LastCommit *last_commit = &session->state.position.last_commit;
     bool is_first = session->state.status != STATE_PRESENT;
     uint64_t earlier_selection = last_commit->selection;
+    Shaping earlier_shaping = session->state.position.shaping;
 
-    if (!session_bind(session, lsn, error) ||
+    if (!session_bind(session, lsn, error) || !session_begin_rules(session, error) ||
         !source_read_catalog(&session->source, session->connection, catalog, error))
         return false;
     catalog_warn_left_out(catalog);
@@ -194,8 +258,12 @@ bool session_begin_at(Session *session, Lsn lsn, TrackingMethod method, Catalog 
         clock_now() + (catalog->needs_preparing ? PREPARE_AGAIN_AFTER : SHORTEST_SESSION);
     if (is_first)
         position_set_tracking(&session->state.position, (Tracking){.heals = true});
+    position_set_shaping(&session->state.position, shaping_of(session));
+    give_up_sealed_keys(session);
     if (!tracker_begin(&session->tracker, session->connection, catalog, method,
-                       is_first || last_commit->selection != earlier_selection, error)) {
+                       is_first || last_commit->selection != earlier_selection ||
+                           session->state.position.shaping.settings != earlier_shaping.settings,
+                       error)) {
         catalog_free(catalog);
         return false;
     }

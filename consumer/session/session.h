@@ -21,8 +21,11 @@ typedef struct Session {
     Connection *connection;
     Sink *sink;
     State state;
+    Rulebook rules;
     Tracker tracker;
-    bool settled; /* no newer state can be hidden behind an open Kafka transaction */
+    bool has_seal;        /* The state's has been made from the settings. */
+    bool plugin_is_later; /* It is ours, and of a later release than 0.1.0. */
+    bool settled;         /* no newer state can be hidden behind an open Kafka transaction */
     Server server;
     Slot slot;
     Source source; /* with the plugin of `slot`, or else the one that a new slot gets */
@@ -58,6 +61,12 @@ bool session_check_current(Session *session, Error *error) MUST_CHECK;
 
 /* Connects in the way that source.transport asks for. */
 bool session_connect(Session *session, Error *error) MUST_CHECK;
+
+/* Gives the state the key of mask.key_file. Reading the state does this by itself. */
+bool session_make_seal(Session *session, Error *error) MUST_CHECK;
+
+/* Binds the rules to the tables as they are now. The session's connection must be idle. */
+bool session_begin_rules(Session *session, Error *error) MUST_CHECK;
 
 /* Reads the state, or what has been added to it since the last call. */
 bool session_read_state(Session *session, Error *error) MUST_CHECK;

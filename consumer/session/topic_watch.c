@@ -252,3 +252,40 @@ bool topic_watch_check(Session *session, Millis *next_check, Error *error)
     *next_check = clock_now() + interval + (clock_now() - began) * SURVEY_REST_FACTOR;
     return change[0] == '\0' || topic_watch_end_session(change, error);
 }
+
+static const char *refuse_outbox_topic(void *context, const char *topic)
+{
+    Session *session = context;
+    State *state = &session->state;
+    const TopicState *known = name_map_find(&state->topics, topic);
+    TopicState **all = (TopicState **)name_map_items(&state->topics);
+    uint64_t hash = hash_text(HASH_START, topic);
+    const TableState *table;
+    int64_t count = 0;
+
+    for (size_t i = 0; i < state->topics.count; i++)
+        count += all[i]->is_outbox;
+    free(all);
+    for (uint32_t id = 0; (table = id_map_next(&state->tables, id)) != NULL; id = table->id) {
+        if (table->topic == hash)
+            return "it is a table's";
+    }
+    if ((known == NULL || !known->is_outbox) && count >= session->config->sink.outbox.max_topics)
+        return "it would pass outbox.max_topics";
+    return NULL;
+}
+
+static void admit_outbox_topic(void *context, const char *topic)
+{
+    State *state = &((Session *)context)->state;
+    const TopicState *known = name_map_find(&state->topics, topic);
+
+    /* Opening the topic has made it known. */
+    if (known != NULL && !known->is_outbox)
+        state_change_topic(state, topic)->is_outbox = true;
+}
+
+TopicRegister topic_watch_register(Session *session)
+{
+    return (TopicRegister){session, refuse_outbox_topic, admit_outbox_topic};
+}

@@ -9,6 +9,7 @@
 #ifndef WALFERRY_SESSION_TOPIC_WATCH_H
 #define WALFERRY_SESSION_TOPIC_WATCH_H
 
+#include "record/outbox.h"
 #include "session/session.h"
 
 /*
@@ -26,5 +27,8 @@ bool topic_watch_check(Session *session, Millis *next_check, Error *error) MUST_
 
 /* Fills the error with which a session ends so that the next one deals with `change`. False. */
 bool topic_watch_end_session(const char *change, Error *error);
+
+/* The state remembers the topics of outboxes, so that their limit outlasts a restart. */
+TopicRegister topic_watch_register(Session *session);
 
 #endif

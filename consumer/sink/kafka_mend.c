@@ -173,9 +173,14 @@ static bool send_copy(const Scan *scan, const Probe *probe, const rd_kafka_messa
         size_t size;
 
         code = rd_kafka_header_get_all(original, i, &name, &value, &size);
-        if (code == RD_KAFKA_RESP_ERR_NO_ERROR)
+        if (code == RD_KAFKA_RESP_ERR_NO_ERROR && value == NULL)
+            headers_add_null(&headers, bytes_of(name));
+        else if (code == RD_KAFKA_RESP_ERR_NO_ERROR)
             buffer_add(headers_add(&headers, bytes_of(name)), value, size);
     }
+    /* An outbox's message can have its row's time, which must not be lost. */
+    record.time = rd_kafka_message_timestamp(message, NULL);
+    record.time = record.time > 0 ? record.time : 0;
     ok = sink->ops->send(sink, &record, NULL, error);
     headers_free(&headers);
     return ok;

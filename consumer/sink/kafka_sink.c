@@ -278,20 +278,20 @@ static rd_kafka_resp_err_t enqueue(KafkaClient *client, KafkaTopic *topic, int32
     rd_kafka_headers_t *headers;
     rd_kafka_resp_err_t code;
 
-    if (record->headers == NULL || record->headers->count == 0) {
+    if (record->time == 0 && (record->headers == NULL || record->headers->count == 0)) {
         if (rd_kafka_produce(topic->handle, partition, RD_KAFKA_MSG_F_COPY,
                              (void *)record->value.data, record->value.size, record->key.data,
                              record->key.size, topic) != 0)
             return rd_kafka_last_error();
         return RD_KAFKA_RESP_ERR_NO_ERROR;
     }
-    headers = make_headers(record->headers);
-    code =
-        rd_kafka_producev(client->handle, RD_KAFKA_V_RKT(topic->handle),
-                          RD_KAFKA_V_PARTITION(partition), RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
-                          RD_KAFKA_V_VALUE((void *)record->value.data, record->value.size),
-                          RD_KAFKA_V_KEY(record->key.data, record->key.size),
-                          RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_OPAQUE(topic), RD_KAFKA_V_END);
+    headers = make_headers(record->headers != NULL ? record->headers : &(Headers){0});
+    code = rd_kafka_producev(
+        client->handle, RD_KAFKA_V_RKT(topic->handle), RD_KAFKA_V_PARTITION(partition),
+        RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
+        RD_KAFKA_V_VALUE((void *)record->value.data, record->value.size),
+        RD_KAFKA_V_KEY(record->key.data, record->key.size), RD_KAFKA_V_HEADERS(headers),
+        RD_KAFKA_V_TIMESTAMP(record->time), RD_KAFKA_V_OPAQUE(topic), RD_KAFKA_V_END);
     if (code != RD_KAFKA_RESP_ERR_NO_ERROR)
         rd_kafka_headers_destroy(headers);
     return code;

@@ -17,6 +17,7 @@ typedef struct Topic {
     int32_t partitions;
     size_t max_record; /* by record_size() */
     bool compacted;    /* refuses records that have no key */
+    uint32_t turn;     /* This is for the sink's user, who counts the records that it spreads. */
 } Topic;
 
 /* The caller fills the first two members of a survey, and the sink fills the rest. */
@@ -39,6 +40,7 @@ typedef struct Record {
     Bytes key;
     Bytes value;
     const Headers *headers; /* NULL for none; a record that has some takes longer to send */
+    int64_t time;           /* in milliseconds since 1970; 0 for the time of sending */
 } Record;
 
 /* Returns what counts against a topic's limit, including a bound on the framing of the headers. */

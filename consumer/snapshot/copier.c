@@ -1,7 +1,7 @@
 /* Gives each chunk its place, and works out what the stream means for the copies under way. */
 #include <stdlib.h>
 
-#include "format/json_value.h"
+#include "config/shaping.h"
 #include "observe/log.h"
 #include "snapshot/job.h"
 #include "snapshot/plan.h"
@@ -237,30 +237,6 @@ bool copier_step_for(Copier *copier, const Event *change, Millis deadline, Error
                          &published, error);
 }
 
-static bool has_unchanged(Row row)
-{
-    for (size_t i = 0; i < row.count; i++) {
-        if (value_kind(row.fields[i].value) == VALUE_UNCHANGED)
-            return true;
-    }
-    return false;
-}
-
-/* False for a key that JSON would not bring back as it is. */
-static bool add_key_line(Buffer *lines, Row key)
-{
-    for (size_t i = 0; i < key.count; i++) {
-        Value value;
-
-        buffer_printf(lines, "%c\"%zu\":", i == 0 ? '{' : ',', i);
-        if (!value_decode(key.fields[i].value, &value) || value.kind == VALUE_JSON ||
-            value.kind == VALUE_RAW_TEXT || !json_add_value(lines, &value))
-            return false;
-    }
-    buffer_add_text(lines, "}\n");
-    return true;
-}
-
 /*
  * A subscriber may lack the unchanged values of a row that has come to a new key, since the old one
  * may be in another partition or not copied yet. It has never seen those of a row that an update
@@ -277,7 +253,9 @@ static void reread_if_needed(Copier *copier, const Event *change)
     Job *job;
 
     if (!(is_new_row || (change->op == OP_UPDATE && config->source.refetch_unchanged)) ||
-        change->keyless || !has_unchanged(change->after))
+        change->keyless || !row_has_mark(change->after, VALUE_UNCHANGED))
+        return;
+    if (is_outbox_table(&config->sink, change->table->schema, change->table->name))
         return;
     job = id_map_find(&copier->jobs, id);
     if (job == NULL && plan_rereads_only_in_copies(config))
@@ -289,8 +267,11 @@ static void reread_if_needed(Copier *copier, const Event *change)
     table = state_change_table(copier->state, id);
     if (table->rereads.size == 0)
         table->rereads_after = change->id.commit_lsn - 1;
-    is_listed =
-        add_key_line(&table->rereads, change->key) && table->rereads.size <= MAX_REREAD_BYTES;
+    is_listed = plan_add_key(&table->rereads, change->key, "}\n") &&
+                table->rereads.size <= MAX_REREAD_BYTES;
+    /* A table with no key listed has a job only once a copy is due. */
+    if (!is_listed && job == NULL)
+        plan_start_over(copier->state, config, id);
     job_sync(copier, id);
     if (!is_listed)
         job_restart(copier, id_map_find(&copier->jobs, id),

@@ -24,6 +24,9 @@ typedef struct CopierOutput {
     /* Sends an event that has its ordinal, after all that has been sent. */
     EventReceiver publish;
 
+    /* Fails if publish() would refuse that event, and sends nothing. */
+    EventReceiver check;
+
     /* A worker calls this, on its own thread, when copier_deadline() has come forward. */
     void (*wake)(void *context);
 } CopierOutput;

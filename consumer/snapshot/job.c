@@ -8,7 +8,6 @@
 #include "observe/log.h"
 #include "snapshot/plan.h"
 #include "snapshot/stale.h"
-#include "transform/transform.h"
 
 /* This is above any transaction's ordinals, so a chunk sorts after the commit that it follows. */
 #define FIRST_ORDINAL (UINT64_C(1) << 48)
@@ -267,26 +266,26 @@ bool copier_publish_mark(Copier *copier, Op op, const Table *table, Error *error
     return copier->output.publish(copier->output.context, &mark, error);
 }
 
-static bool check_row(void *context, Event *row, Error *error)
-{
-    return transform_check(context, row, error);
-}
-
 /*
- * A row that is too large must fail its table before any of the chunk is sent, since a failure
- * after that could only end the session.
+ * A row that is too large, or a table that the rules refuse, must fail before any of the chunk is
+ * sent, since a failure after that could only end the session.
  */
-static bool check_row_sizes(const Copier *copier, Chunk *chunk)
+static bool check_chunk(const Copier *copier, Chunk *chunk)
 {
     const SourceConfig *config = &copier->config->source;
-    Event model = {.op = OP_READ,
+    const CopierOutput *output = &copier->output;
+    Event model = {.op = OP_SNAPSHOT_START,
                    .table = chunk->relation->table,
                    .id.commit_lsn = copier->state->position.lsn};
+    Event start = model;
 
+    if (!output->check(output->context, &start, &chunk->error))
+        return false;
+    model.op = OP_READ;
     return config->oversize != OVERSIZE_STOP ||
            chunk->largest_row <= (size_t)config->max_row_size ||
-           chunk_emit_rows(chunk, &model, (size_t)config->max_row_size, check_row, (void *)config,
-                           &chunk->error);
+           chunk_emit_rows(chunk, &model, (size_t)config->max_row_size, output->check,
+                           output->context, &chunk->error);
 }
 
 static bool fail_and_free(Copier *copier, Job *job, Chunk *chunk, Error *error)
@@ -423,9 +422,9 @@ bool job_publish_chunk(Copier *copier, Job *job, Chunk *chunk, Error *error)
         return true;
     }
     job_recount(copier, job);
-    if (!check_row_sizes(copier, chunk))
-        return fail_and_free(copier, job, chunk, error);
     source_align_details(copier->source, chunk->relation->table);
+    if (!check_chunk(copier, chunk))
+        return fail_and_free(copier, job, chunk, error);
     if (chunk->starts_copy && (copy->began_whole || copy->truncates))
         return truncate_first(copier, job, chunk, error);
     note_success(copier, job);
@@ -491,7 +490,6 @@ static void give_up_healing(Copier *copier, TableState *table)
 static bool start_whole(Copier *copier, Job *job, Chunk *chunk, Error *error)
 {
     TableState *stored = state_change_table(copier->state, job->id);
-    Table *table = chunk->relation->table;
     bool others = false;
     bool ok;
 
@@ -516,7 +514,6 @@ static bool start_whole(Copier *copier, Job *job, Chunk *chunk, Error *error)
     }
     job->overtaken = 0;
     explain_whole(chunk);
-    source_align_details(copier->source, table);
     copy_clear(&job->unread);
     /* The view has the rows that were to be read again, and an older reading would undo it. */
     drop_tasks_and_chunks(copier, job, true);
@@ -536,9 +533,11 @@ bool job_publish_whole(Copier *copier, Job *job, Chunk *chunk, Error *error)
     bool ok;
 
     if (chunk->outcome == CHUNK_WHOLE_START)
-        return start_whole(copier, job, chunk, error);
-    if (!check_row_sizes(copier, chunk))
+        source_align_details(copier->source, chunk->relation->table);
+    if (!check_chunk(copier, chunk))
         return fail_and_free(copier, job, chunk, error);
+    if (chunk->outcome == CHUNK_WHOLE_START)
+        return start_whole(copier, job, chunk, error);
     /* The job's count goes on, so a table that always fails further on is tried ever less often. */
     state_change_table(copier->state, job->id)->stale.failed_at = 0;
     job->all_published = chunk->outcome == CHUNK_WHOLE_END;

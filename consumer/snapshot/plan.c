@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "event/message.h"
+#include "format/json_value.h"
 #include "pattern.h"
 
 /* A table's keys are one record of the state, and `verify` sends far fewer at a time. */
@@ -27,7 +28,8 @@ void plan_cancel(State *state, uint32_t table_id)
 void plan_restart_copy(State *state, uint32_t table_id, bool requested)
 {
     TableState *table = state_change_table(state, table_id);
-    Copy copy = {.pending = true,
+    /* A copy of an outbox repeats its messages, so only a request may begin one. */
+    Copy copy = {.pending = !table->is_outbox || requested || table->copy.pending,
                  .requested = requested || table->copy.requested,
                  .at_first_start = table->copy.at_first_start,
                  .joined = table->copy.joined,
@@ -102,10 +104,27 @@ Request *request_decode(Bytes encoded)
     return NULL;
 }
 
-bool plan_add_repair(State *state, const Repair *repair)
+bool plan_add_key(Buffer *lines, Row key, const char *line_end)
 {
-    TableState *table = id_map_find(&state->tables, repair->table_id);
-    Bytes keys = bytes_of_binary(repair->keys);
+    size_t start = lines->size;
+
+    for (size_t i = 0; i < key.count; i++) {
+        Value value;
+
+        buffer_printf(lines, "%c\"%zu\":", i == 0 ? '{' : ',', i);
+        if (!value_decode(key.fields[i].value, &value) || value.kind == VALUE_JSON ||
+            value.kind == VALUE_RAW_TEXT || !json_add_value(lines, &value)) {
+            lines->size = start;
+            return false;
+        }
+    }
+    buffer_add_text(lines, line_end);
+    return true;
+}
+
+bool plan_add_repair(State *state, uint32_t table_id, Bytes keys)
+{
+    TableState *table = id_map_find(&state->tables, table_id);
 
     if (keys.size == 0)
         return true;
@@ -115,10 +134,4 @@ bool plan_add_repair(State *state, const Repair *repair)
         return false;
     buffer_add(&state_change_table(state, table->id)->rereads, keys.data, keys.size);
     return true;
-}
-
-bool plan_has_repairs(Bytes rereads)
-{
-    return rereads.size > 0 &&
-           memmem(rereads.data, rereads.size, REPAIR_LINE_END, strlen(REPAIR_LINE_END)) != NULL;
 }

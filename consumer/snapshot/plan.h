@@ -38,16 +38,13 @@ void plan_follow_mode(State *state, const Config *config);
 typedef Walferry__V1__SnapshotRequest Request;
 typedef Walferry__V1__Repair Repair;
 
-/* This ends a line of Repair.keys whose row is to be deleted if the table lacks it. */
-#define REPAIR_LINE_END ",\"repair\":true}\n"
+/* Appends a line of keys to read again. False for a key that JSON would not bring back as it is. */
+bool plan_add_key(Buffer *lines, Row key, const char *line_end) MUST_CHECK;
 
 /* Returns NULL for bytes that are no valid request. The result is for message_free(). */
 Request *request_decode(Bytes encoded);
 
 /* Adds the keys of a repair to those that are read again. Returns false if there is no room. */
-bool plan_add_repair(State *state, const Repair *repair) MUST_CHECK;
-
-/* Whether keys of a repair are among those that are left to read again. */
-bool plan_has_repairs(Bytes rereads);
+bool plan_add_repair(State *state, uint32_t table_id, Bytes keys) MUST_CHECK;
 
 #endif

@@ -5,8 +5,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "position/table_state.h"
 #include "service/signals.h"
-#include "snapshot/plan.h"
 #include "snapshot/workers.h"
 
 enum { VIEW_TRIES = 20, VIEW_RETRY_PAUSE = 2, FIRST_PAGES = 8 };
@@ -230,7 +230,7 @@ static Chunk *read_keys(Fetcher *fetcher, const Task *task, Chunk *chunk)
         return end_failed(fetcher, chunk, true);
     if (fetcher->copying)
         return end_with(fetcher, chunk, CHUNK_TOO_BIG);
-    if (plan_has_repairs(buffer_bytes(&task->keys)) && !find_absent(fetcher, task, chunk))
+    if (rereads_have_repairs(buffer_bytes(&task->keys)) && !find_absent(fetcher, task, chunk))
         return end_failed(fetcher, chunk, true);
     return end_with(fetcher, chunk, CHUNK_ROWS);
 }

@@ -37,16 +37,25 @@ static void add_pattern_part(Buffer *out, const char *name)
     buffer_add_char(out, '"');
 }
 
-char *stale_command(const char *command, const char *schema, const char *table)
+char *stale_argument(const char *schema, const char *table)
 {
     Buffer line = {0};
 
-    buffer_printf(&line, "walferry %s '", command);
+    buffer_add_char(&line, '\'');
     add_pattern_part(&line, schema);
     buffer_add_char(&line, '.');
     add_pattern_part(&line, table);
     buffer_add_char(&line, '\'');
     return buffer_take_text(&line);
+}
+
+char *stale_command(const char *command, const char *schema, const char *table)
+{
+    char *argument = stale_argument(schema, table);
+    char *line = xprintf("walferry %s %s", command, argument);
+
+    free(argument);
+    return line;
 }
 
 bool stale_truncates_arrive(const Config *config)
@@ -71,6 +80,7 @@ static const char *choose_command(const Config *config, const TableState *table)
     const Drift *drift = &table->drift;
     Outline *outline = table_state_outline(table);
     bool is_keyed = outline != NULL && outline->n_key > 0;
+    bool can_repair = is_keyed && !outline->has_derived_key && !config->sink.to_stdout;
     bool is_leaf = outline != NULL && outline->root_id != table->id;
     bool truncate_suits = !drift->is_doubt && !drift->spares_rows && !is_leaf &&
                           stale_truncates_arrive(config) &&
@@ -79,7 +89,7 @@ static const char *choose_command(const Config *config, const TableState *table)
     message_free(outline);
     if (!drift->has_dead_rows && (is_keyed || stale_truncates_arrive(config)))
         return "snapshot";
-    if (is_keyed && !config->sink.to_stdout && !truncate_suits)
+    if (can_repair && !truncate_suits)
         return "verify --repair";
     return "snapshot --truncate";
 }

@@ -8,7 +8,8 @@
 /* Tells the metrics which tables are stale. Call it after any of the changes below. */
 void stale_report(const State *state);
 
-/* Returns the shell command `walferry <command> <table>`, for free(). */
+/* These return the table as one word for a shell, and `walferry <command> <table>`, for free(). */
+char *stale_argument(const char *schema, const char *table);
 char *stale_command(const char *command, const char *schema, const char *table);
 
 /* Whether the subscribers of a table's topic get the truncates that the daemon itself sends. */

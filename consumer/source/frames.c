@@ -50,7 +50,8 @@ static WireReader reader_of(const WireField *field)
 
 static bool emit(FrameDecoder *decoder, Event *event, Error *error)
 {
-    return decoder->handler.event(decoder->handler.context, event, error);
+    return (event->table != NULL && event->table->is_left_out) ||
+           decoder->handler.event(decoder->handler.context, event, error);
 }
 
 static Table *build_table(const Walferry__V1__Table *sent)
@@ -69,6 +70,11 @@ static Table *build_table(const Walferry__V1__Table *sent)
     }
     for (size_t i = 0; i < sent->n_key; i++)
         table_add_key_column(table, sent->key[i]);
+    table->roster.kind = sent->n_roster > 0 ? ROSTER_NUMBERED : ROSTER_NAMES;
+    for (size_t i = 0; i < sent->n_roster; i++)
+        roster_add(&table->roster, sent->roster[i]->number, sent->roster[i]->name);
+    for (size_t i = 0; sent->n_roster == 0 && i < sent->n_columns; i++)
+        roster_add(&table->roster, 0, sent->columns[i]->name);
     table_finish(table, sent->key_needs_leaf);
     return table;
 }
@@ -100,6 +106,7 @@ static bool add_details(FrameDecoder *decoder, const Walferry__V1__Table *sent, 
 static bool decode_table(FrameDecoder *decoder, const WireField *field, Error *error)
 {
     Walferry__V1__Table *sent = message_unpack(&walferry__v1__table__descriptor, bytes_in(field));
+    const Selection *selection = &decoder->source->config->selection;
     bool ok = sent != NULL;
 
     for (size_t i = 0; ok && i < sent->n_key; i++)
@@ -107,6 +114,9 @@ static bool decode_table(FrameDecoder *decoder, const WireField *field, Error *e
     if (ok) {
         Table *table = build_table(sent);
 
+        /* Without numbers, the same names can stand for other columns each time. */
+        table->roster.hash ^= sent->n_roster == 0 ? decoder->transaction.xid : 0;
+        table->is_left_out = !selection_has_table(selection, table->schema, table->name);
         ok = add_details(decoder, sent, table, error);
         table_free(id_map_remove(&decoder->tables, table->id));
         id_map_add(&decoder->tables, table);
@@ -231,14 +241,24 @@ static bool decode_message(FrameDecoder *decoder, const WireField *entry, Event 
     return ok;
 }
 
+/* Checks an outline, and unselects it if the daemon's selection is narrower than the plugin's. */
+static bool take_outline(const FrameDecoder *decoder, Outline *outline)
+{
+    if (outline == NULL)
+        return true;
+    outline->selected =
+        outline->selected &&
+        selection_has_table(&decoder->source->config->selection, outline->schema, outline->name);
+    return outline_is_valid(outline);
+}
+
 static bool decode_table_change(FrameDecoder *decoder, const WireField *entry, uint64_t ordinal,
                                 Error *error)
 {
     TableChange *change = message_unpack(&walferry__v1__table_change__descriptor, bytes_in(entry));
 
     if (decoder->source->reports_ddl && change != NULL && change->id != 0 &&
-        (change->before == NULL || outline_is_valid(change->before)) &&
-        (change->after == NULL || outline_is_valid(change->after)))
+        take_outline(decoder, change->before) && take_outline(decoder, change->after))
         return decoder->handler.table_change(decoder->handler.context, ordinal, change, error);
     message_free(change);
     return malformed(error, "a malformed or unexpected change of a table");
@@ -431,8 +451,14 @@ static void list_options(const Source *source, AddOption add, Buffer *sql)
         add(sql, options[i][0], options[i][1]);
     if (source->truncate_by_leaf)
         add(sql, "truncate_by_leaf", "on");
+    if (*selection->include_columns != '\0')
+        add(sql, "include_columns", selection->include_columns);
+    if (source->plugin == &walferry_plugin && source->config->publication_is_set)
+        add(sql, "publication", source->config->publication);
     if (source->reports_ddl)
         add(sql, "table_changes", "on");
+    if (source->lists_rosters)
+        add(sql, "rosters", "on");
 }
 
 const Plugin walferry_plugin = {

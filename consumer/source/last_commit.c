@@ -44,6 +44,7 @@ bool last_commit_look_unfiltered(const Source *source, Connection *connection, L
     Source unfiltered = {.config = &config, .plugin = source->plugin};
 
     config.selection = selection_of_everything;
+    config.publication_is_set = false;
     config.max_row_size = 1; /* the values are not wanted */
     return last_commit_look(&unfiltered, connection, up_to, xid, contents, error);
 }

@@ -55,6 +55,9 @@ typedef struct Source {
      */
     bool reports_ddl;
 
+    /* Our plugin is asked for rosters. Only the stream sets this too. */
+    bool lists_rosters;
+
     /*
      * This is NULL unless the format needs every column's details, even if they have to be looked
      * up in the catalog. Only the publishing thread looks into it.

@@ -1,5 +1,7 @@
 #include "source/source.h"
 
+#include <stdlib.h>
+
 #include "postgres/slot.h"
 #include "source/pgoutput/publication.h"
 
@@ -50,7 +52,7 @@ static void add_if_first_released(Buffer *sql, const char *name, const char *val
 /* A new option counts until it is listed here as one that only shapes rows. */
 static void add_if_filtering(Buffer *sql, const char *name, const char *value)
 {
-    static const char *const shaping[] = {"exclude_columns", "max_row_bytes"};
+    static const char *const shaping[] = {"exclude_columns", "include_columns", "max_row_bytes"};
 
     if (!is_among(name, shaping, LENGTH_OF(shaping)))
         sql_add_option(sql, name, value);
@@ -100,11 +102,63 @@ uint64_t filter_hash(const Source *source)
     return hash_options(HASH_START, source->plugin, source, add_if_filtering);
 }
 
+const char *source_publication(const Source *source)
+{
+    return source->plugin->uses_publication || source->config->publication_is_set
+               ? source->config->publication
+               : NULL;
+}
+
+static bool borrows_publication(const Source *source)
+{
+    return !source->plugin->uses_publication && source->config->publication_is_set;
+}
+
+static bool refuse_missing_publication(const SourceConfig *config, Error *error)
+{
+    return fail(error, ERROR_USAGE,
+                "source.publication names \"%s\", and there is no such publication; create it, or "
+                "remove the setting to publish all that source.tables selects",
+                config->publication);
+}
+
+/* Our plugin can apply no row filter, and leaves such a table out until the daemon has stopped. */
+static bool check_borrowed(const Source *source, Connection *connection, const Catalog *catalog,
+                           Error *error)
+{
+    Publication publication = {.oid = catalog->publication_id};
+    IdMap filtered = {0};
+    const uint32_t *id = NULL;
+    bool ok = publication.oid != 0
+                  ? publication_find_filtered(connection, &publication, &filtered, error)
+                  : refuse_missing_publication(source->config, error);
+
+    while (ok && (id = id_map_next(&filtered, id != NULL ? *id : 0)) != NULL) {
+        const CatalogTable *table = catalog_find(catalog, *id);
+
+        if (table != NULL && table->selected)
+            ok =
+                fail(error, ERROR_USAGE,
+                     "publication \"%s\" has a row filter for \"%s\".\"%s\", which the walferry "
+                     "plugin cannot apply; read it with a slot of source.plugin = pgoutput, remove "
+                     "the filter, or exclude the table",
+                     source->config->publication, table->schema, table->name);
+    }
+    id_map_clear(&filtered, free);
+    return ok;
+}
+
 bool source_check(const Source *source, Connection *connection, SourceUse use, Error *error)
 {
     const SourceConfig *config = source->config;
     Publication publication;
+    Catalog catalog;
 
+    if (borrows_publication(source)) {
+        if (!source_read_catalog(source, connection, &catalog, error))
+            return false;
+        catalog_free(&catalog);
+    }
     if (!source->plugin->uses_publication)
         return true;
     if (!publication_read(connection, config, &publication, error))
@@ -158,11 +212,25 @@ bool source_check_reports(const Source *source, const Connection *connection, Er
     return true;
 }
 
-bool source_explain_failure(const Source *source, const Connection *connection, Error *error)
+bool source_check_failure(const Source *source, const Connection *connection, Error *error)
 {
     if (!source_check_reports(source, connection, error))
         return false;
-    return slot_explain_failure(connection, error);
+    if (borrows_publication(source) && error_has_sqlstate(error, "42704") /* undefined_object */ &&
+        strstr(error->message, "publication") != NULL)
+        return fail(error, ERROR_USAGE,
+                    "slot \"%s\" has changes from a time with no publication \"%s\"; to publish "
+                    "them, say the same with source.tables and source.include_columns in the place "
+                    "of source.publication until `walferry wait` returns; to skip them, run "
+                    "`walferry position set`",
+                    source->config->slot, source->config->publication);
+    return true;
+}
+
+bool source_explain_failure(const Source *source, const Connection *connection, Error *error)
+{
+    return source_check_failure(source, connection, error) &&
+           slot_explain_failure(connection, error);
 }
 
 bool source_read_catalog(const Source *source, Connection *connection, Catalog *catalog,
@@ -170,8 +238,10 @@ bool source_read_catalog(const Source *source, Connection *connection, Catalog *
 {
     if (!catalog_read(connection, &source->config->selection, catalog, error))
         return false;
-    if (!source->plugin->uses_publication ||
-        publication_narrow(connection, source->config, catalog, error))
+    if (source_publication(source) == NULL ||
+        (publication_narrow(connection, source->config, source->plugin->uses_publication, catalog,
+                            error) &&
+         (!borrows_publication(source) || check_borrowed(source, connection, catalog, error))))
         return true;
     catalog_free(catalog);
     return false;
@@ -182,7 +252,7 @@ Relation *source_read_relation(const Source *source, Connection *connection, uin
 {
     Relation *relation;
 
-    if (source->plugin->uses_publication)
+    if (source_publication(source) != NULL)
         relation = publication_read_relation(connection, source->config, id, true, error);
     else
         relation = relation_read(connection, &source->config->selection, id, NULL, error);

@@ -27,6 +27,9 @@ uint64_t filter_hash(const Source *source);
 /* This changes with whatever decides the ordinals of a transaction. It is 0 for our own plugin. */
 uint64_t numbering_hash(const Source *source);
 
+/* Returns the publication that the plugin reads through, or NULL. Ours needs none. */
+const char *source_publication(const Source *source);
+
 typedef enum SourceUse {
     USE_NEW_SLOT, /* source_prepare() follows, and makes what is missing */
     USE_EXISTING_SLOT,
@@ -63,10 +66,16 @@ bool source_release(const Source *source, Connection *connection, Error *error) 
 bool source_check_reports(const Source *source, const Connection *connection,
                           Error *error) MUST_CHECK;
 
+/* If a missing publication has caused this error, it gives it other words, and returns false. */
+bool source_check_failure(const Source *source, const Connection *connection, Error *error);
+
 /* Adds the fix to an error from reading the slot, where one is known. Returns false. */
 bool source_explain_failure(const Source *source, const Connection *connection, Error *error);
 
-/* Reads the catalog, and selects only the tables that the plugin is going to send. */
+/*
+ * Reads the catalog, and selects only the tables that the plugin is going to send. It refuses a
+ * publication that our plugin cannot honour.
+ */
 bool source_read_catalog(const Source *source, Connection *connection, Catalog *catalog,
                          Error *error) MUST_CHECK;
 

@@ -111,16 +111,13 @@ static bool explain_end(Stream *stream, Error *error)
 {
     Connection *connection = stream->connection;
     PGresult *result = PQisBusy(connection->pg) ? NULL : PQgetResult(connection->pg);
-    Error missing;
 
     if (result == NULL || PQresultStatus(result) != PGRES_FATAL_ERROR)
         error_set(error, ERROR_TRANSIENT, "PostgreSQL ended the stream; it may be shutting down");
     else
         (void)connection_fail(connection, result, error);
     PQclear(result);
-    /* A missing publication has words of its own, which replace the server's. */
-    if (!source_check_reports(stream->source, connection, &missing))
-        *error = missing;
+    (void)source_check_failure(stream->source, connection, error);
     return false;
 }
 

@@ -369,17 +369,17 @@ static RecordStatus parse_json(ParsedRecord *record, Bytes value)
 }
 
 /*
- * Appends a key that is JSON already, or returns false. The key is copied and not written anew,
- * which could change the digits of its numbers.
+ * Appends what is JSON already, or returns false. It is copied and not written anew, which could
+ * change the digits of its numbers.
  */
-static bool add_json_key(Bytes key, Buffer *out)
+static bool copy_json(Bytes json, Buffer *out)
 {
-    json_t *parsed = json_loadb((const char *)key.data, key.size, JSON_ALLOW_NUL, NULL);
+    json_t *parsed = json_loadb((const char *)json.data, json.size, JSON_ALLOW_NUL, NULL);
 
     if (parsed == NULL)
         return false;
     json_decref(parsed);
-    (void)escape_control_characters(key, out);
+    (void)escape_control_characters(json, out);
     return true;
 }
 
@@ -414,10 +414,29 @@ void kafka_key_add_json(Bytes key, Buffer *out)
 
     if (key.data == NULL) {
         buffer_add_text(out, "null");
-    } else if (!(is_json ? add_json_key(key, out) : add_protobuf_key(key, out))) {
+    } else if (!(is_json ? copy_json(key, out) : add_protobuf_key(key, out))) {
         out->size = start;
         json_add_bytes_object(out, key);
     }
+}
+
+bool flat_row_add_json(Bytes value, Buffer *out)
+{
+    return copy_json(value, out);
+}
+
+void payload_add_json(const char *topic, Bytes key, Bytes value, Buffer *out)
+{
+    buffer_add_text(out, "{\"op\":\"payload\",\"topic\":");
+    json_add_name(out, bytes_of(topic));
+    buffer_add_text(out, ",\"kafka_key\":");
+    if (key.data != NULL)
+        json_add_content(out, key);
+    else
+        buffer_add_text(out, "null");
+    buffer_add_text(out, ",\"payload\":");
+    json_add_content(out, value);
+    buffer_add_char(out, '}');
 }
 
 void tombstone_add_json(const char *topic, Bytes key, Buffer *out)

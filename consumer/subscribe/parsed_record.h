@@ -37,6 +37,12 @@ bool parsed_record_add_json(const ParsedRecord *record, Buffer *out) MUST_CHECK;
 /* Appends a key of any format as JSON: one that is not ours as its bytes, and none as null. */
 void kafka_key_add_json(Bytes key, Buffer *out);
 
+/* Appends a flat row as it is. Returns false if it is no JSON. */
+bool flat_row_add_json(Bytes value, Buffer *out) MUST_CHECK;
+
+/* Appends the JSON view of a record that is no event: a bare payload, or an outbox's message. */
+void payload_add_json(const char *topic, Bytes key, Bytes value, Buffer *out);
+
 /* Appends the JSON view of a tombstone. */
 void tombstone_add_json(const char *topic, Bytes key, Buffer *out);
 

@@ -9,7 +9,6 @@
 
 #include "base/lsn.h"
 #include "event/value.h"
-#include "snapshot/plan.h"
 #include "subscribe/parsed_record.h"
 #include "verify/verification.h"
 
@@ -73,6 +72,27 @@ static uint32_t *digest_row(const Target *target, Row row, uint32_t *slots)
     return slots;
 }
 
+static uint64_t hash_identifying(const Target *target, Bytes name, Bytes value)
+{
+    ptrdiff_t column = find_column(target, name, 0);
+
+    return column != NO_COLUMN && target->columns[column].identifies
+               ? ledger_hash_key((uint32_t)column, value)
+               : 0;
+}
+
+static uint64_t identify_row(const Digest *digest, Row row)
+{
+    uint64_t sum = digest->leaf;
+
+    for (const Field *field = row.fields; field < row.fields + row.count; field++)
+        sum += hash_identifying(
+            digest->target,
+            (Bytes){(const uint8_t *)field->column->name, field->column->name_length},
+            field->value);
+    return sum | 1;
+}
+
 void digest_event(Verification *verification, const Event *event, Digest *digest)
 {
     const Table *table = event->table;
@@ -87,6 +107,9 @@ void digest_event(Verification *verification, const Event *event, Digest *digest
     if (target == NULL)
         return;
     digest->leaf = leaf_name_hash(table_names(table));
+    if (target->keys_repeat)
+        digest->identity =
+            identify_row(digest, event->op == OP_DELETE ? event->before : event->after);
     if (op_is_row(event->op) && event->op != OP_DELETE)
         digest->after = digest_row(target, event->after, verification->slots);
     if (event->keyless && event->before.count > 0)
@@ -143,10 +166,23 @@ static uint32_t *digest_object(const Target *target, json_t *row, uint32_t *slot
     return slots;
 }
 
-bool digest_view(Verification *verification, const json_t *view, Digest *digest)
+static uint64_t identify_object(const Digest *digest, json_t *row)
 {
-    TableNames names = {text_of(view, "schema"), text_of(view, "table"),
-                        text_of(view, "leaf_schema"), text_of(view, "leaf_table")};
+    uint64_t sum = digest->leaf;
+
+    for (void *at = json_object_iter(row); at != NULL; at = json_object_iter_next(row, at)) {
+        char *text =
+            allocated(json_dumps(json_object_iter_value(at), JSON_ENCODE_ANY | JSON_COMPACT));
+
+        sum += hash_identifying(digest->target, bytes_of(json_object_iter_key(at)), bytes_of(text));
+        free(text);
+    }
+    return sum | 1;
+}
+
+static bool digest_view(Verification *verification, const json_t *view, TableNames names,
+                        Digest *digest)
+{
     json_t *before = json_object_get(view, "before");
     json_t *after = json_object_get(view, "after");
     Target *target;
@@ -159,6 +195,8 @@ bool digest_view(Verification *verification, const json_t *view, Digest *digest)
     if (!op_from_name(bytes_of(text_of(view, "op")), &digest->op))
         return true; /* A subscriber skips what a later release has added. */
     target = digest->target = targets_look_up(verification, names.schema, names.name);
+    if (target != NULL && target->keys_repeat)
+        digest->identity = identify_object(digest, digest->op == OP_DELETE ? before : after);
     if (target != NULL && json_is_object(after)) {
         digest->after = digest_object(target, after, verification->slots);
         put_listed(target, json_object_get(view, "unchanged"), SLOT_UNCHANGED, digest->after);
@@ -168,6 +206,47 @@ bool digest_view(Verification *verification, const json_t *view, Digest *digest)
         digest->before =
             digest_object(target, before, verification->slots + verification->most_slots);
     return true;
+}
+
+/* Returns a copy for free(), or NULL. */
+static char *header_text(const Headers *headers, const char *name)
+{
+    Bytes value;
+
+    return headers_find(headers, name, &value) && value.size > 0 ? xmemdup(value.data, value.size)
+                                                                 : NULL;
+}
+
+bool digest_json(Verification *verification, JsonRecord record, Digest *digest)
+{
+    json_t *view = verification->format->read_view(record.key, record.value, record.headers);
+    char *leaf_schema = header_text(record.headers, LEAF_SCHEMA_HEADER);
+    char *leaf_table = header_text(record.headers, LEAF_TABLE_HEADER);
+    bool is_flat = verification->format->layout->is_flat;
+    TableNames names = {is_flat ? record.presumed->schema : text_of(view, "schema"),
+                        is_flat ? record.presumed->name : text_of(view, "table"),
+                        leaf_schema != NULL ? leaf_schema : text_of(view, "leaf_schema"),
+                        leaf_table != NULL ? leaf_table : text_of(view, "leaf_table")};
+    bool ok = view != NULL && digest_view(verification, view, names, digest);
+
+    json_decref(view);
+    free(leaf_schema);
+    free(leaf_table);
+    return ok;
+}
+
+Bytes digest_key(Verification *verification, const Digest *digest, Bytes kafka_key)
+{
+    Buffer *key = &verification->key;
+
+    if (verification->format->bare_key != NULL)
+        kafka_key = verification->format->bare_key(kafka_key);
+    if (!digest->target->keys_repeat)
+        return kafka_key;
+    key->size = 0;
+    buffer_add(key, kafka_key.data, kafka_key.size);
+    buffer_add(key, &digest->identity, sizeof(digest->identity));
+    return buffer_bytes(key);
 }
 
 static bool enter_keyless(Verification *verification, Entry *entry, const uint32_t *slots,
@@ -193,8 +272,10 @@ static bool enter(Verification *verification, Entry entry, const Digest *digest,
     entry.leaf = digest->leaf;
     if (digest->keyless)
         return slots == NULL || enter_keyless(verification, &entry, slots, error);
-    if (verification->format->bare_key != NULL)
-        key = verification->format->bare_key(key);
+    /* A tombstone does not say which of its key's rows is gone, but the delete before it has. */
+    if (digest->target->keys_repeat && digest->identity == 0)
+        return true;
+    key = digest_key(verification, digest, key);
     entry.key_size = (uint32_t)key.size;
     entry.slot_count = slots != NULL ? (uint16_t)digest->target->slot_count : 0;
     return ledger_add(verification->ledger, &entry, key, slots, error);
@@ -222,8 +303,10 @@ bool digest_enter_row(Verification *verification, const Digest *digest, Bytes ke
                  key, digest->after, error);
 }
 
-void key_add_json(Bytes key, Buffer *out)
+void key_add_json(const Target *target, Bytes key, Buffer *out)
 {
+    if (target->keys_repeat && !key_is_keyless(key))
+        key.size -= sizeof(uint64_t);
     kafka_key_add_json(key_is_keyless(key) ? (Bytes){0} : key, out);
 }
 
@@ -252,12 +335,14 @@ bool key_add_line(const Verification *verification, const Leaf *leaf, Bytes key,
     json_t *values;
     bool fits;
 
-    key_add_json(key, &text);
+    if (leaf->has_derived_key)
+        return false;
+    key_add_json(leaf->target, key, &text);
     values = json_loadb((const char *)text.data, text.size, JSON_DECODE_ANY, NULL);
     if (values != NULL && verification->format->read_key != NULL) {
         json_t *named = values;
 
-        values = verification->format->read_key(named, table, leaf->prepared);
+        values = verification->format->read_key(named, leaf->prepared);
         json_decref(named);
     }
     fits = json_is_array(values) && fits_key(values, leaf->relation);

@@ -1,6 +1,9 @@
 /*
  * Asks the daemon to read keys again. A request names keys only, so it can put no wrong value into
  * a topic however late it is served.
+ *
+ * A published key that is hashed, chosen or rounded does not lead back to its row. Such a row is
+ * sought by reading its table once more. If only the topic has it, nothing can name it.
  */
 #include <stdlib.h>
 
@@ -12,6 +15,9 @@
 /* The daemon stores the keys that are waiting with each commit, so they go a few at a time. */
 enum { LINES_PER_READING = 256, REQUEST_BYTES = 128 * 1024 };
 
+/* The real keys of the rows that are sought are held in memory. */
+enum { MAX_SOUGHT = 200000 };
+
 typedef struct Repairer {
     Verification *verification;
     Reading batch; /* of one leaf and one verdict */
@@ -22,6 +28,10 @@ typedef struct Repairer {
     size_t bytes;
     uint64_t sent;
     uint64_t total;
+
+    Buffer sought;  /* the uint64_t hashes of those suspects' keys */
+    Readings scans; /* of their leaves */
+    Readings found; /* their real keys, in batches */
 } Repairer;
 
 static void drop_repairs(Repairer *repairer)
@@ -57,14 +67,22 @@ static bool send_request(Repairer *repairer, Error *error)
 static bool add_repair(Repairer *repairer, const Leaf *leaf, Bytes keys, int64_t ends_drift,
                        Error *error)
 {
+    const Seal *seal = &repairer->verification->session.state.seal;
     Repair repair = WALFERRY__V1__REPAIR__INIT;
+    Buffer sealed = {0};
 
+    repair.is_sealed = seal->is_in_use && keys.size > 0;
+    if (repair.is_sealed && !seal_close(seal, keys, &sealed, error)) {
+        buffer_free(&sealed);
+        return false;
+    }
     repair.table_id = leaf->relation->table->id;
-    repair.keys = binary_of_bytes(keys);
+    repair.keys = binary_of_bytes(repair.is_sealed ? buffer_bytes(&sealed) : keys);
     repair.ends_drift = ends_drift;
     repairer->repairs = xrealloc(repairer->repairs, repairer->count + 1, sizeof(Repair *));
     repairer->repairs[repairer->count++] = message_copy(&repair.base);
     repairer->bytes += keys.size + sizeof(repair);
+    buffer_free(&sealed);
     return repairer->bytes < REQUEST_BYTES || send_request(repairer, error);
 }
 
@@ -79,13 +97,77 @@ static bool end_batch(Repairer *repairer, Error *error)
         return true;
     batch->leaf->target->needs_scan = false;
     buffer_add(&readings_add(&trial, batch->leaf)->keys, batch->keys.data, batch->keys.size);
-    ok = tables_read(repairer->verification, &trial, false, error);
+    ok = tables_read(repairer->verification, &trial, (RowTaker){0}, error);
     if (ok && !batch->leaf->target->needs_scan && batch->leaf->target->problem == NULL) {
         repairer->sent += repairer->lines;
         ok = add_repair(repairer, batch->leaf, buffer_bytes(&batch->keys), 0, error);
     }
     batch->keys.size = repairer->lines = 0;
     progress_show_work("repairing", repairer->sent, repairer->total, "keys");
+    return ok;
+}
+
+static void seek(Repairer *repairer, Leaf *leaf, const Suspect *suspect)
+{
+    Readings *scans = &repairer->scans;
+    uint64_t hash = ledger_hash_key(suspect->target, suspect->key);
+
+    if (suspect->verdict == VERDICT_EXTRA || key_is_keyless(suspect->key) ||
+        leaf->relation->table->key_count == 0 || repairer->sought.size >= MAX_SOUGHT * sizeof(hash))
+        return;
+    buffer_add(&repairer->sought, &hash, sizeof(hash));
+    if (scans->count == 0 || scans->items[scans->count - 1].leaf != leaf)
+        (void)readings_add(scans, leaf);
+}
+
+static int compare_hashes(const void *a, const void *b)
+{
+    return (*(const uint64_t *)a > *(const uint64_t *)b) -
+           (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+static bool take_if_sought(void *context, Leaf *leaf, const Digest *digest, Bytes kafka_key,
+                           Row own_key, Error *error)
+{
+    Repairer *repairer = context;
+    Readings *found = &repairer->found;
+    uint64_t hash = ledger_hash_key(digest->target->index,
+                                    digest_key(repairer->verification, digest, kafka_key));
+
+    (void)error;
+    if (bsearch(&hash, repairer->sought.data, repairer->sought.size / sizeof(hash), sizeof(hash),
+                compare_hashes) == NULL)
+        return true;
+    if (found->count == 0 || found->items[found->count - 1].leaf != leaf ||
+        repairer->lines == LINES_PER_READING ||
+        found->items[found->count - 1].keys.size >= REQUEST_BYTES / 2) {
+        (void)readings_add(found, leaf);
+        repairer->lines = 0;
+    }
+    repairer->lines += plan_add_key(&found->items[found->count - 1].keys, own_key, REPAIR_LINE_END);
+    return true;
+}
+
+static bool repair_sought(Repairer *repairer, Error *error)
+{
+    bool ok;
+
+    if (repairer->sought.size == 0)
+        return true;
+    qsort(repairer->sought.data, repairer->sought.size / sizeof(uint64_t), sizeof(uint64_t),
+          compare_hashes);
+    ok = tables_read(repairer->verification, &repairer->scans, (RowTaker){take_if_sought, repairer},
+                     error);
+    for (size_t i = 0; ok && i < repairer->found.count; i++) {
+        const Reading *found = &repairer->found.items[i];
+
+        repairer->batch.leaf = found->leaf;
+        buffer_add(&repairer->batch.keys, found->keys.data, found->keys.size);
+        repairer->lines = 0;
+        for (size_t at = 0; at < found->keys.size; at++)
+            repairer->lines += found->keys.data[at] == '\n';
+        ok = end_batch(repairer, error);
+    }
     return ok;
 }
 
@@ -103,8 +185,10 @@ static bool take_suspect(void *context, const Suspect *suspect, Error *error)
         return false;
     repairer->batch.leaf = leaf;
     repairer->verdict = suspect->verdict;
-    repairer->lines +=
-        key_add_line(repairer->verification, leaf, suspect->key, &repairer->batch.keys);
+    if (key_add_line(repairer->verification, leaf, suspect->key, &repairer->batch.keys))
+        repairer->lines++;
+    else
+        seek(repairer, leaf, suspect);
     return true;
 }
 
@@ -113,10 +197,14 @@ bool repair_suspects(Verification *verification, uint64_t *sent, Error *error)
     Repairer repairer = {.verification = verification,
                          .total = verification_suspects(verification)};
     bool ok = ledger_read_suspects(verification->ledger, take_suspect, &repairer, error) &&
-              end_batch(&repairer, error) && send_request(&repairer, error);
+              end_batch(&repairer, error) && repair_sought(&repairer, error) &&
+              send_request(&repairer, error);
 
     *sent = repairer.sent;
     buffer_free(&repairer.batch.keys);
+    buffer_free(&repairer.sought);
+    readings_free(&repairer.scans);
+    readings_free(&repairer.found);
     drop_repairs(&repairer);
     return ok;
 }

@@ -21,7 +21,7 @@ void target_count(Target *target, const Suspect *suspect)
         return;
     while (samples[place] != NULL)
         place++;
-    key_add_json(suspect->key, &key);
+    key_add_json(target, suspect->key, &key);
     samples[place] = buffer_take_text(&key);
 }
 
@@ -45,7 +45,7 @@ static void add_command(Buffer *out, const char *words, const char *command, con
 static void add_advice(const Verification *verification, const Target *target, bool repaired,
                        Buffer *out)
 {
-    bool is_keyed = target_any_leaf(target)->relation->table->key_count > 0;
+    bool is_keyed = target_any_leaf(target)->is_keyed;
 
     if (target->suspects > 0 && target->lacks_topic)
         buffer_printf(out,

@@ -1,5 +1,4 @@
 /* Reads the targets' rows with the copier's workers, and so by the same rules as a snapshot. */
-#include <jansson.h>
 #include <stdlib.h>
 
 #include "observe/log.h"
@@ -22,10 +21,11 @@ typedef struct Shift {
 typedef struct TableReader {
     Verification *verification;
     Readings *readings;
-    bool enters;
+    RowTaker taker;
     Workers *workers;
     Shift *shifts;
-    const Leaf *leaf; /* whose rows are being entered */
+    Leaf *leaf; /* whose rows are being passed on, like the next */
+    const TableShape *shape;
     Encoded encoded;
     uint64_t rows;
     Millis paid_until; /* under snapshot.max_rate */
@@ -38,58 +38,80 @@ Reading *readings_add(Readings *readings, Leaf *leaf)
     return &readings->items[readings->count++];
 }
 
-/* A row is written as the daemon would write it, and then read as a record is. */
-static bool enter_row(void *context, Event *row, Error *error)
+/* A row is shaped and written as the daemon would do it, and then read as a record is. */
+static bool pass_row(void *context, Event *row, Error *error)
 {
     TableReader *reader = context;
     Verification *verification = reader->verification;
     const Format *format = verification->format;
     Encoded *encoded = &reader->encoded;
-    Encoding encoding = {.event = row,
-                         .prepared = reader->leaf->prepared,
-                         .key = row->keyless ? KEY_NONE : KEY_OF_ROW,
-                         .value_limit = SIZE_MAX};
+    Encoding encoding = {.event = row, .prepared = reader->leaf->prepared, .value_limit = SIZE_MAX};
+    Row own_key = row->key;
     Digest digest;
     bool ok;
 
+    if (!transform_shape(&verification->transformer, reader->shape, row, error))
+        return false;
+    encoding.key = row->keyless ? KEY_NONE : KEY_OF_ROW;
     buffer_reset(&encoded->key);
     if (format->read_view == NULL) {
         digest_event(verification, row, &digest);
         ok = protobuf_encode_key(row, encoding.key, &encoded->key);
     } else {
-        json_t *view;
-
         buffer_reset(&encoded->value);
         headers_free(&encoded->headers);
         if (!format->encode(&verification->encoder, &encoding, encoded, error))
             return false;
-        view = format->read_view(row->keyless ? (Bytes){0} : buffer_bytes(&encoded->key),
-                                 buffer_bytes(&encoded->value), &encoded->headers);
-        ok = view != NULL && digest_view(verification, view, &digest);
-        json_decref(view);
+        ok = digest_json(verification,
+                         (JsonRecord){row->keyless ? (Bytes){0} : buffer_bytes(&encoded->key),
+                                      buffer_bytes(&encoded->value), &encoded->headers,
+                                      reader->leaf->target},
+                         &digest);
     }
     if (!ok || digest.target != reader->leaf->target)
         return fail(error, ERROR_FAILED, "cannot read back a row of table \"%s\".\"%s\"",
                     row->table->schema, row->table->name);
-    return digest_enter_row(verification, &digest, buffer_bytes(&encoded->key), error);
+    return reader->taker.take(reader->taker.context, reader->leaf, &digest,
+                              buffer_bytes(&encoded->key), own_key, error);
 }
 
-static bool enter_chunk(TableReader *reader, const Leaf *leaf, const Chunk *chunk, Error *error)
+static bool enter_row(void *verification, Leaf *leaf, const Digest *digest, Bytes kafka_key,
+                      Row own_key, Error *error)
+{
+    (void)leaf;
+    (void)own_key;
+    return digest_enter_row(verification, digest, kafka_key, error);
+}
+
+RowTaker tables_enterer(Verification *verification)
+{
+    return (RowTaker){enter_row, verification};
+}
+
+static bool pass_chunk(TableReader *reader, Leaf *leaf, const Chunk *chunk, Error *error)
 {
     Verification *verification = reader->verification;
     int64_t rate = verification->config->snapshot.max_rate;
+    Event model = {
+        .op = OP_READ, .table = chunk->relation->table, .id.commit_lsn = verification->began_at};
 
     verification->views_end = lsn_max(verification->views_end, view_end(&chunk->view));
     if (rate > 0)
         reader->paid_until = (reader->paid_until > clock_now() ? reader->paid_until : clock_now()) +
                              (Millis)chunk->values.size * 1000 / rate;
-    if (!reader->enters || leaf->target->problem != NULL)
+    if (reader->taker.take == NULL || leaf->target->problem != NULL)
         return true;
+    reader->shape = rulebook_shape(&verification->rules, &model, error);
+    if (reader->shape == NULL)
+        return false;
+    if (shape_table(reader->shape, model.table)->hash != leaf->published_hash) {
+        target_give_up(verification, leaf->target, "its rules changed meanwhile; run this again");
+        return true;
+    }
     reader->leaf = leaf;
     reader->rows += chunk->rows;
-    return chunk_emit_rows(chunk, &(Event){.op = OP_READ},
-                           (size_t)verification->config->source.max_row_size, enter_row, reader,
-                           error);
+    return chunk_emit_rows(chunk, &model, (size_t)verification->config->source.max_row_size,
+                           pass_row, reader, error);
 }
 
 /* The first half is asked for again by this worker, and the second by any. */
@@ -194,7 +216,7 @@ static bool take(TableReader *reader, size_t index, Chunk *chunk, Error *error)
     if (has_rows && chunk->relation->table->hash != leaf->relation->table->hash)
         target_give_up(reader->verification, leaf->target,
                        "it was altered meanwhile; run this again");
-    if (has_rows && reader->verification->round == 0 && reader->enters) {
+    if (has_rows && reader->verification->round == 0 && reader->taker.take == enter_row) {
         leaf->target->rows += chunk->rows;
         shift->counted += chunk->rows;
     }
@@ -210,7 +232,7 @@ static bool take(TableReader *reader, size_t index, Chunk *chunk, Error *error)
             shift->leaf = NULL;
         ok = start_if_due(reader, index, error);
     }
-    ok = ok && (!has_rows || enter_chunk(reader, leaf, chunk, error));
+    ok = ok && (!has_rows || pass_chunk(reader, leaf, chunk, error));
     chunk_free(chunk);
     return ok;
 }
@@ -249,7 +271,7 @@ static void ignore_wake(void *context)
     (void)context;
 }
 
-bool tables_read(Verification *verification, Readings *readings, bool enters, Error *error)
+bool tables_read(Verification *verification, Readings *readings, RowTaker taker, Error *error)
 {
     const Session *session = &verification->session;
     size_t count = (size_t)verification->config->snapshot.workers;
@@ -259,7 +281,7 @@ bool tables_read(Verification *verification, Readings *readings, bool enters, Er
                      .standby = session->server.standby};
     TableReader reader = {.verification = verification,
                           .readings = readings,
-                          .enters = enters,
+                          .taker = taker,
                           .workers = workers_open(count, &model, ignore_wake, NULL),
                           .shifts = xcalloc(count, sizeof(Shift))};
     bool ok = run(&reader, count, error);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "config/shaping.h"
 #include "event/message.h"
 #include "postgres/server.h"
 #include "record/topic_names.h"
@@ -62,12 +63,13 @@ static bool can_be_unchanged(const ValueType *type)
 }
 
 /* A publication can give each leaf its own list of columns. */
-static void add_columns(Target *target, const Relation *relation)
+static void add_columns(Target *target, const Relation *relation, const Table *published)
 {
     const Table *table = relation->table;
 
-    for (size_t i = 0; i < table->column_count; i++) {
-        const char *name = table->columns[i].name;
+    for (size_t i = 0; i < published->column_count; i++) {
+        const char *name = published->columns[i].name;
+        uint32_t own = table_find_column(table, name);
         size_t known = 0;
 
         while (known < target->column_count && strcmp(target->columns[known].name, name) != 0)
@@ -77,7 +79,8 @@ static void add_columns(Target *target, const Relation *relation)
         target->columns = xrealloc(target->columns, known + 1, sizeof(TargetColumn));
         target->columns[target->column_count++] =
             (TargetColumn){xstrdup(name), strlen(name),
-                           can_be_unchanged(&relation->types[i]) ? target->slot_count++ : 0};
+                           can_be_unchanged(&relation->types[own]) ? target->slot_count++ : 0,
+                           table_is_key_column(table, own)};
     }
 }
 
@@ -109,9 +112,42 @@ static Target *obtain_target(Verification *verification, const Table *table, Hom
     return target;
 }
 
-static bool add_leaf(Verification *verification, uint32_t id, Error *error)
+/* Fills in what depends on how the leaf is published, or gives its target up. */
+static bool shape_leaf(Verification *verification, Leaf *leaf, Error *error)
 {
     const Format *format = verification->format;
+    const Table *table = leaf->relation->table;
+    Event start = {
+        .op = OP_SNAPSHOT_START, .table = table, .id.commit_lsn = verification->began_at};
+    const TableShape *shape = rulebook_shape(&verification->rules, &start, error);
+    const Table *published = shape != NULL ? shape_table(shape, table) : NULL;
+    Target *target = leaf->target;
+
+    if (published == NULL) {
+        target_give_up(verification, target, "%s", error->message);
+        return error->kind == ERROR_USAGE;
+    }
+    leaf->published_hash = published->hash;
+    leaf->is_keyed = published->key_count > 0;
+    leaf->has_derived_key = shape->has_derived_key;
+    target->keys_repeat |= published->key_may_repeat && table->key_count > 0;
+    if (published->is_outbox)
+        target_give_up(verification, target, "it is an outbox, of which no topic holds a copy");
+    if (target->keys_repeat && format->layout->is_flat &&
+        verification->config->sink.flat_deletes == FLAT_DELETES_TOMBSTONE)
+        target_give_up(
+            verification, target,
+            "its rows can share a key, and a flat delete does not say which one is gone");
+    add_columns(target, leaf->relation, published);
+    if (target->slot_count > verification->most_slots)
+        verification->most_slots = target->slot_count;
+    if (format->prepare != NULL)
+        leaf->prepared = format->prepare(&verification->encoder, published, error);
+    return format->prepare == NULL || leaf->prepared != NULL;
+}
+
+static bool add_leaf(Verification *verification, uint32_t id, Error *error)
+{
     Relation *relation = source_read_relation(&verification->session.source,
                                               verification->session.connection, id, error);
     Leaf *leaf;
@@ -134,12 +170,7 @@ static bool add_leaf(Verification *verification, uint32_t id, Error *error)
     id_map_add(&leaf->target->leaves, leaf);
     if (leaf->target->problem == NULL)
         id_map_add(&verification->ids, xmemdup(&id, sizeof(id)));
-    add_columns(leaf->target, relation);
-    if (leaf->target->slot_count > verification->most_slots)
-        verification->most_slots = leaf->target->slot_count;
-    if (format->prepare != NULL)
-        leaf->prepared = format->prepare(&verification->encoder, relation->table, error);
-    return format->prepare == NULL || leaf->prepared != NULL;
+    return shape_leaf(verification, leaf, error);
 }
 
 typedef struct Tenancy {
@@ -206,14 +237,18 @@ bool targets_find(Verification *verification, const char *patterns, Error *error
         const char *names[] = {table->schema, table->name};
 
         if (!table->selected ||
-            (!pattern_list_is_empty(patterns) && !pattern_list_matches(patterns, names, 2)))
+            (pattern_list_is_empty(patterns)
+                 ? is_outbox_table(&verification->config->sink, table->schema, table->name)
+                 : !pattern_list_matches(patterns, names, 2)))
             continue;
         buffer_printf(&ids, "%s%u", ids.size > 0 ? "," : "", table->id);
         ok = check_not_stopped(error) && add_leaf(verification, table->id, error);
     }
     if (ok && verification->target_count == 0)
-        ok = fail(error, ERROR_USAGE,
-                  "no table is captured; check --dsn, source.tables and source.exclude_tables");
+        ok = fail(
+            error, ERROR_USAGE,
+            "no table is captured%s; check --dsn, source.tables and source.exclude_tables",
+            pattern_list_is_empty(verification->config->sink.outbox.tables) ? "" : " but outboxes");
     find_shared_topics(verification, &catalog);
     verification->slots = xcalloc(2 * (size_t)verification->most_slots, sizeof(uint32_t));
     ok = ok && catalog_estimate_rows(session->connection, buffer_text(&ids), add_estimate,

@@ -1,6 +1,5 @@
 /* Reads the targets' topics as a subscriber would, and enters what it finds. */
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 
 #include "observe/progress_display.h"
@@ -25,6 +24,7 @@ typedef struct TopicReader {
     Joiner joiner;
     ParsedRecord record;
     Headers headers;
+    const char *topic; /* of the record at hand */
 } TopicReader;
 
 /* Kafka leaves a topic that the user may not see out of the list, and says so only if asked. */
@@ -165,8 +165,6 @@ static bool digest_value(TopicReader *reader, Bytes key, Bytes value, Digest *di
 {
     Verification *verification = reader->verification;
     RecordStatus status;
-    json_t *view;
-    bool ok;
 
     if (verification->format->read_view == NULL) {
         status = parsed_record_read(&reader->record, value);
@@ -175,10 +173,11 @@ static bool digest_value(TopicReader *reader, Bytes key, Bytes value, Digest *di
             digest_event(verification, &reader->record.event, digest);
         return status != RECORD_MALFORMED && reader->record.json.size == 0;
     }
-    view = verification->format->read_view(key, value, &reader->headers);
-    ok = view != NULL && digest_view(verification, view, digest);
-    json_decref(view);
-    return ok;
+    return digest_json(
+        verification,
+        (JsonRecord){key, value, &reader->headers,
+                     ((TopicTargets *)name_map_find(&reader->topics, reader->topic))->first},
+        digest);
 }
 
 /* A subscriber that cannot get a record's pieces has the key, and none of its values. */
@@ -233,6 +232,7 @@ static bool take(TopicReader *reader, const rd_kafka_message_t *message, int ind
     int32_t partition = message->partition;
     Moment moment;
 
+    reader->topic = topic;
     if (message->payload != NULL && !digest_message(reader, message, &digest, error))
         return false;
     if (digest.target == NULL && op_is_row(digest.op)) {

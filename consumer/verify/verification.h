@@ -20,6 +20,7 @@
 #include "drift/judge.h"
 #include "session/session.h"
 #include "subscribe/follow.h"
+#include "transform/transform.h"
 #include "verify/ledger.h"
 
 typedef enum Verdict {
@@ -50,8 +51,11 @@ typedef struct Leaf {
     uint32_t name; /* a hash of its names as a leaf, or 0 if it is none; first, for IdMap */
     Target *target;
     Relation *relation;
-    void *prepared; /* by the format, or NULL */
-    int64_t drift;  /* Drift.noted_at if it was marked as stale at the start, or 0 */
+    uint64_t published_hash; /* of its description as it is published */
+    bool is_keyed;           /* as it is published */
+    bool has_derived_key;    /* as in Outline */
+    void *prepared;          /* by the format, or NULL */
+    int64_t drift;           /* Drift.noted_at if it was marked as stale at the start, or 0 */
 } Leaf;
 
 /* A table has had a leaf's name until `left_at`. Its rows are dead, or else kept on purpose. */
@@ -83,6 +87,7 @@ typedef struct TargetColumn {
     char *name;
     size_t length;
     uint32_t slot;
+    bool identifies; /* See Target.keys_repeat. */
 } TargetColumn;
 
 enum { SAMPLES = 20 };
@@ -96,6 +101,12 @@ struct Target {
     char *topic;
     bool shares_topic;
     bool lacks_topic;
+
+    /*
+     * Its rows can share the Kafka key that [keys] has chosen. An entry's key then ends in a hash
+     * of the columns of the table's own key.
+     */
+    bool keys_repeat;
     IdMap leaves; /* It has none only if it has a `problem`. */
     IdMap tenures;
     bool keeps_all; /* No row that only the topic has is wrong, since deletes are left out. */
@@ -126,7 +137,8 @@ typedef struct Digest {
     uint32_t leaf; /* as Leaf.name */
     Lsn lsn;
     uint64_t ordinal;
-    uint32_t *before; /* slots; only for a keyless row that has an old image, else NULL */
+    uint64_t identity; /* that hash under Target.keys_repeat, and 0 for a tombstone */
+    uint32_t *before;  /* slots; only for a keyless row that has an old image, else NULL */
     uint32_t *after;
 } Digest;
 
@@ -138,6 +150,9 @@ typedef struct Verification {
     const Format *format;
     Session session; /* with an ordinary connection, and the state as it was at the start */
     DetailsCache details;
+    State lineages; /* The rulebook changes these, and the session's state is read again. */
+    Rulebook rules;
+    Transformer transformer;
     Encoder encoder;
     Millis deadline;
     bool has_daemon;
@@ -153,6 +168,7 @@ typedef struct Verification {
     uint32_t most_slots;
 
     Ledger *ledger;
+    Buffer key;          /* of the entry at hand, if it is not the Kafka key */
     PartitionList *next; /* the offset to go on from, for each partition that has been read */
     Moment *latest;      /* for each of those */
     uint64_t records;
@@ -191,9 +207,20 @@ void targets_free(Verification *verification);
 
 /* digest.c */
 
-/* These two leave `target` NULL for an event of no target. The second is false for a wrong view. */
+/* A record in a format that has Format.read_view. A flat one is taken to be of `presumed`. */
+typedef struct JsonRecord {
+    Bytes key;
+    Bytes value;
+    const Headers *headers;
+    const Target *presumed;
+} JsonRecord;
+
+/* These leave `target` NULL for an event of no target. The second is false for a wrong record. */
 void digest_event(Verification *verification, const Event *event, Digest *digest);
-bool digest_view(Verification *verification, const struct json_t *view, Digest *digest) MUST_CHECK;
+bool digest_json(Verification *verification, JsonRecord record, Digest *digest) MUST_CHECK;
+
+/* Returns the key of a keyed row's entries, which lasts until the next call. */
+Bytes digest_key(Verification *verification, const Digest *digest, Bytes kafka_key);
 
 /* Enters a change that the topic has, or a row of the table. `key` is the Kafka key. */
 bool digest_enter_record(Verification *verification, const Digest *digest, Bytes key,
@@ -202,7 +229,7 @@ bool digest_enter_row(Verification *verification, const Digest *digest, Bytes ke
                       Error *error) MUST_CHECK;
 
 /* Appends a key as JSON, for people. It is null for a row that has no key. */
-void key_add_json(Bytes key, Buffer *out);
+void key_add_json(const Target *target, Bytes key, Buffer *out);
 
 /* Appends a line for Repair.keys. It appends nothing, and is false, if the key has no such form. */
 bool key_add_line(const Verification *verification, const Leaf *leaf, Bytes key,
@@ -230,11 +257,21 @@ typedef struct Readings {
 Reading *readings_add(Readings *readings, Leaf *leaf);
 void readings_free(Readings *readings);
 
+/* This gets each row that is read, with the key that the table itself has for it. */
+typedef struct RowTaker {
+    bool (*take)(void *context, Leaf *leaf, const Digest *digest, Bytes kafka_key, Row own_key,
+                 Error *error);
+    void *context;
+} RowTaker;
+
+/* Returns the one that enters the rows into the ledger. */
+RowTaker tables_enterer(Verification *verification);
+
 /*
- * Enters the rows, if `enters`, and empties the list. A target with keys that the server refuses
- * gets `needs_scan`.
+ * Reads the rows, and empties the list. `take` may be NULL. A target with keys that the server
+ * refuses gets `needs_scan`.
  */
-bool tables_read(Verification *verification, Readings *readings, bool enters,
+bool tables_read(Verification *verification, Readings *readings, RowTaker taker,
                  Error *error) MUST_CHECK;
 
 /* fold.c */

@@ -94,12 +94,12 @@ static bool read_suspects(Verification *verification, Error *error)
     for (size_t i = 0; i < verification->target_count; i++)
         verification->targets[i]->needs_scan = false;
     ok = ledger_read_suspects(verification->ledger, ask_about, &recheck, error) &&
-         tables_read(verification, &recheck.readings, true, error);
+         tables_read(verification, &recheck.readings, tables_enterer(verification), error);
     for (size_t i = 0; ok && i < verification->target_count; i++) {
         if (verification->targets[i]->needs_scan)
             add_scan(&recheck.readings, verification->targets[i]);
     }
-    ok = ok && tables_read(verification, &recheck.readings, true, error);
+    ok = ok && tables_read(verification, &recheck.readings, tables_enterer(verification), error);
     readings_free(&recheck.readings);
     return ok;
 }
@@ -114,8 +114,8 @@ static bool run_first_round(Verification *verification, Error *error)
     verification->window = verification->records + 1;
     for (size_t i = verification->target_count; i-- > 0;)
         add_scan(&readings, verification->targets[i]);
-    return tables_read(verification, &readings, true, error) && topics_read(verification, error) &&
-           fold_round(verification, error);
+    return tables_read(verification, &readings, tables_enterer(verification), error) &&
+           topics_read(verification, error) && fold_round(verification, error);
 }
 
 static bool run_later_round(Verification *verification, Error *error)
@@ -219,6 +219,27 @@ static bool await_writers(Verification *verification, Error *error)
     }
 }
 
+/* The rows are shaped as the daemon shapes them, by the names that it has stored. */
+static bool begin_rules(Verification *verification, Error *error)
+{
+    Session *session = &verification->session;
+    const Position *stored = &session->state.position;
+
+    if (stored->shaping.mask_key != 0 && stored->shaping.mask_key != session->state.seal.mask_key)
+        return fail(
+            error, ERROR_USAGE,
+            "the daemon hashes columns, and these settings have another key or none, so rows "
+            "would differ and their real keys be shown; give the daemon's [mask] settings");
+    verification->lineages = (State){.seal = session->state.seal, .position = *stored};
+    state_copy_lineages(&verification->lineages, &session->state);
+    verification->rules = (Rulebook){.config = verification->config,
+                                     .state = &verification->lineages,
+                                     .connection = session->connection,
+                                     .is_quiet = true};
+    verification->transformer.config = verification->config;
+    return rulebook_begin(&verification->rules, source_publication(&session->source), NULL, error);
+}
+
 static bool prepare(Verification *verification, VerifyOrder order, Error *error)
 {
     Session *session = &verification->session;
@@ -230,6 +251,8 @@ static bool prepare(Verification *verification, VerifyOrder order, Error *error)
         return false;
     if (format->needs_details)
         session->source.details = &verification->details;
+    if (!session_read_state(session, error) || !begin_rules(verification, error))
+        return false;
     verification->encoder =
         (Encoder){format, &verification->config->sink, session->server.database, NULL};
     if ((format->open != NULL && !format->open(&verification->encoder, error)) ||
@@ -274,6 +297,10 @@ static void close_verification(Verification *verification)
         rd_kafka_topic_partition_list_destroy(verification->next);
     free(verification->latest);
     ledger_close(verification->ledger);
+    buffer_free(&verification->key);
+    transformer_free(&verification->transformer);
+    rulebook_close(&verification->rules);
+    state_free(&verification->lineages);
     details_cache_free(&verification->details);
     session_close(&verification->session);
 }

@@ -301,7 +301,7 @@ send_row(Session *session, uint64 ordinal, Relation relation, ReorderBufferChang
 	if (!session->options.operations[operation])
 		return;
 	table = table_cache_get(session->tables, relation);
-	if (!table->selected)
+	if (!table->selected || !table->published.operations[operation])
 		return;
 
 	table_cache_announce(session->tables, table, &session->frame);
@@ -334,6 +334,7 @@ on_change(LogicalDecodingContext *ctx, ReorderBufferTXN *txn pg_attribute_unused
 /*
  * The server lists every level of a truncated partitioned table. We list only the root if it is
  * among them, and otherwise only the leaves. Under truncate_by_leaf, we always list the leaves.
+ * So we do with a publication, which may have some leaves and not their root.
  */
 static void
 send_truncate(Session *session, uint64 ordinal, int nrelations, Relation relations[])
@@ -358,13 +359,13 @@ send_truncate(Session *session, uint64 ordinal, int nrelations, Relation relatio
 		bool listed;
 
 		CHECK_FOR_INTERRUPTS();
-		if (session->options.truncate_by_leaf)
+		if (session->options.truncate_by_leaf || session->options.publication != NULL)
 			listed = is_leaf;
 		else if (table->root == table->relid)
 			listed = true;
 		else
 			listed = is_leaf && !list_member_oid(roots, table->root);
-		if (!table->selected || !listed)
+		if (!table->selected || !table->published.operations[OPERATION_TRUNCATE] || !listed)
 			continue;
 		table_cache_announce(session->tables, table, &session->frame);
 		truncate.table_ids[truncate.n_table_ids++] = table->relid;

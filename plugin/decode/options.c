@@ -115,6 +115,14 @@ parse_switch(Options *options, const OptionSpec *spec, const char *value)
 		reject_value(spec, value, "it is not a Boolean");
 }
 
+static void
+parse_publication(Options *options, const OptionSpec *spec, const char *value)
+{
+	if (value[0] == '\0' || strlen(value) >= NAMEDATALEN)
+		reject_value(spec, value, psprintf("a name has 1 to %d bytes", NAMEDATALEN - 1));
+	options->publication = pstrdup(value);
+}
+
 static const OptionSpec specs[] = {
 	{"proto_version", parse_proto_version, "1", 0, 0},
 	{"tables", parse_patterns, "public.orders, audit.*", offsetof(Options, tables), 2},
@@ -122,6 +130,9 @@ static const OptionSpec specs[] = {
 	 2},
 	{"exclude_columns", parse_patterns, "public.users.password, *.ssn",
 	 offsetof(Options, exclude_columns), 3},
+	{"include_columns", parse_patterns, "public.users.id, public.users.name",
+	 offsetof(Options, include_columns), 3},
+	{"publication", parse_publication, "shop", 0, 0},
 	{"operations", parse_operations, "insert, update, delete, truncate", 0, 0},
 	{"origins", parse_patterns, "local, pg_*", offsetof(Options, origins), 1},
 	{"exclude_origins", parse_patterns, "local, pg_*", offsetof(Options, exclude_origins), 1},
@@ -130,6 +141,7 @@ static const OptionSpec specs[] = {
 	{"notify_channels", parse_patterns, "jobs, cache_*", offsetof(Options, notify_channels), 1},
 	{"truncate_by_leaf", parse_switch, "on", offsetof(Options, truncate_by_leaf), 0},
 	{"table_changes", parse_switch, "on", offsetof(Options, table_changes), 0},
+	{"rosters", parse_switch, "on", offsetof(Options, rosters), 0},
 };
 
 static const OptionSpec *
@@ -163,6 +175,7 @@ options_parse(Options *options, List *given)
 	*options = (Options){.tables = "",
 						 .exclude_tables = "",
 						 .exclude_columns = "",
+						 .include_columns = "",
 						 .origins = "",
 						 .exclude_origins = "",
 						 .message_prefixes = "",
@@ -186,6 +199,13 @@ options_parse(Options *options, List *given)
 		seen[spec - specs] = true;
 		spec->parse(options, spec, defGetString(option));
 	}
+
+	/* Some changes of a publication invalidate no table by name, and so would go unreported. */
+	if (options->publication != NULL && options->table_changes)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("walferry options \"publication\" and \"table_changes\" cannot be used "
+					   "together"),
+				errhint("Select with \"tables\" and \"include_columns\" instead."));
 }
 
 static bool
@@ -205,11 +225,12 @@ options_select_table(const Options *options, const char *schema, const char *tab
 
 bool
 options_select_column(const Options *options, const char *schema, const char *table,
-					  const char *column)
+					  const char *column, bool is_key)
 {
 	const char *const names[] = {schema, table, column};
 
-	return !pattern_list_matches(options->exclude_columns, names, lengthof(names));
+	return !pattern_list_matches(options->exclude_columns, names, lengthof(names)) &&
+		   (is_key || pattern_list_allows_column(options->include_columns, schema, table, column));
 }
 
 bool

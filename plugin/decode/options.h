@@ -26,14 +26,18 @@ typedef struct Options
 	const char *tables;
 	const char *exclude_tables;
 	const char *exclude_columns;
+	const char *include_columns;
 	const char *origins;
 	const char *exclude_origins;
 	const char *message_prefixes;
 	const char *notify_channels;
 
+	const char *publication; /* a name in the database's encoding, or NULL */
+
 	bool operations[OPERATION_COUNT];
 	bool truncate_by_leaf;
 	bool table_changes;
+	bool rosters;
 	int max_row_bytes;
 } Options;
 
@@ -43,7 +47,7 @@ extern void options_parse(Options *options, List *given);
 /* These take names in UTF-8. */
 extern bool options_select_table(const Options *options, const char *schema, const char *table);
 extern bool options_select_column(const Options *options, const char *schema, const char *table,
-								  const char *column);
+								  const char *column, bool is_key);
 extern bool options_select_origin(const Options *options, const char *origin);
 extern bool options_select_prefix(const Options *options, const char *prefix);
 extern bool options_select_channel(const Options *options, const char *channel);

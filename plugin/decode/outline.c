@@ -12,6 +12,7 @@
 #include "access/transam.h"
 #include "catalog/indexing.h"
 #include "catalog/pg_namespace.h"
+#include "nodes/value.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/rel.h"
@@ -91,8 +92,8 @@ resolve_domains(CommandId moment, Oid type)
 }
 
 static void
-read_columns(CommandId moment, const Attributes *attributes, const Options *options,
-			 Walferry__V1__Outline *outline)
+read_columns(CommandId moment, const Attributes *attributes, const List *key,
+			 const Options *options, Walferry__V1__Outline *outline)
 {
 	outline->last_number = attributes->count;
 	outline->columns = palloc(attributes->count * sizeof(Walferry__V1__ColumnOutline *));
@@ -107,7 +108,8 @@ read_columns(CommandId moment, const Attributes *attributes, const Options *opti
 		form = attribute_of(attributes->rows[i]);
 		name = utf8_name(NameStr(form->attname));
 		if (form->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL ||
-			!options_select_column(options, outline->schema, outline->name, name))
+			!options_select_column(options, outline->schema, outline->name, name,
+								   list_member(key, makeString(name))))
 			continue;
 		column = palloc(sizeof(Walferry__V1__ColumnOutline));
 		walferry__v1__column_outline__init(column);
@@ -122,31 +124,13 @@ read_columns(CommandId moment, const Attributes *attributes, const Options *opti
 	}
 }
 
-/* An excluded column is left out of the key. table.c refuses the table at its first row. */
-static void
-add_key_column(Walferry__V1__Outline *outline, const Attributes *own, int attnum)
-{
-	const char *name;
-
-	if (attnum <= 0 || attnum > own->count || own->rows[attnum - 1] == NULL)
-		return;
-	name = utf8_name(NameStr(attribute_of(own->rows[attnum - 1])->attname));
-	for (uint32 i = 0; i < outline->n_columns; i++)
-	{
-		if (strcmp(outline->columns[i]->name, name) == 0)
-		{
-			outline->key[outline->n_key++] = i;
-			return;
-		}
-	}
-}
-
-static void
-read_key(CommandId moment, Form_pg_class relation, const Attributes *own,
-		 Walferry__V1__Outline *outline)
+/* Returns the names of the key's columns, in the key's order. */
+static List *
+read_key_names(CommandId moment, Form_pg_class relation, const Attributes *own)
 {
 	List *indexes = past_rows(moment, IndexRelationId, IndexIndrelidIndexId, Anum_pg_index_indrelid,
 							  relation->oid);
+	List *names = NIL;
 	ListCell *cell;
 
 	foreach (cell, indexes)
@@ -155,10 +139,47 @@ read_key(CommandId moment, Form_pg_class relation, const Attributes *own,
 
 		if (!table_is_key_index(relation->relreplident, index))
 			continue;
-		outline->key = palloc(index->indnkeyatts * sizeof(uint32));
 		for (int i = 0; i < index->indnkeyatts; i++)
-			add_key_column(outline, own, index->indkey.values[i]);
-		return;
+		{
+			int attnum = index->indkey.values[i];
+
+			if (attnum > 0 && attnum <= own->count && own->rows[attnum - 1] != NULL)
+				names = lappend(names, makeString(utf8_name(
+										   NameStr(attribute_of(own->rows[attnum - 1])->attname))));
+		}
+		break;
+	}
+	return names;
+}
+
+/* An excluded column is left out of the key. table.c refuses the table at its first row. */
+static void
+set_key(Walferry__V1__Outline *outline, const List *names)
+{
+	ListCell *cell;
+
+	outline->key = palloc(list_length(names) * sizeof(uint32));
+	foreach (cell, names)
+	{
+		for (uint32 i = 0; i < outline->n_columns; i++)
+		{
+			if (strcmp(outline->columns[i]->name, strVal(lfirst(cell))) == 0)
+			{
+				outline->key[outline->n_key++] = i;
+				break;
+			}
+		}
+	}
+}
+
+static void
+set_roster(Walferry__V1__Outline *outline, const Attributes *own)
+{
+	outline->roster = palloc(own->count * sizeof(Walferry__V1__RosterColumn *));
+	for (int i = 0; i < own->count; i++)
+	{
+		if (own->rows[i] != NULL)
+			outline->roster[outline->n_roster++] = table_roster_column(attribute_of(own->rows[i]));
 	}
 }
 
@@ -181,6 +202,8 @@ outline_read(CommandId moment, Oid relid, const Options *options, const SchemaNa
 	Walferry__V1__Outline *outline;
 	Form_pg_class root;
 	Attributes attributes;
+	Attributes own;
+	List *key;
 
 	if (relation == NULL || relation->relkind != RELKIND_RELATION ||
 		relation->relpersistence == RELPERSISTENCE_TEMP || OidIsValid(relation->relrewrite))
@@ -203,10 +226,12 @@ outline_read(CommandId moment, Oid relid, const Options *options, const SchemaNa
 
 	outline->replica_identity = table_replica_identity(relation->relreplident);
 	attributes = read_attributes(moment, root->oid);
-	read_columns(moment, &attributes, options, outline);
-	if (root != relation)
-		attributes = read_attributes(moment, relid);
-	read_key(moment, relation, &attributes, outline);
+	own = root != relation ? read_attributes(moment, relid) : attributes;
+	key = read_key_names(moment, relation, &own);
+	read_columns(moment, &attributes, key, options, outline);
+	set_key(outline, key);
+	if (options->rosters)
+		set_roster(outline, &own);
 	return outline;
 }
 

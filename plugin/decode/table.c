@@ -167,8 +167,34 @@ find_attribute(Relation relation, Form_pg_attribute wanted)
 	pg_unreachable();
 }
 
+Walferry__V1__RosterColumn *
+table_roster_column(Form_pg_attribute attribute)
+{
+	Walferry__V1__RosterColumn *column = palloc(sizeof(Walferry__V1__RosterColumn));
+
+	walferry__v1__roster_column__init(column);
+	column->number = attribute->attnum;
+	column->name = utf8_name(NameStr(attribute->attname));
+	return column;
+}
+
 static void
-read_columns(Table *table, Relation relation, Relation root, const Options *options)
+read_roster(Walferry__V1__Table *description, Relation relation)
+{
+	TupleDesc desc = RelationGetDescr(relation);
+
+	description->roster = palloc(desc->natts * sizeof(Walferry__V1__RosterColumn *));
+	for (int i = 0; i < desc->natts; i++)
+	{
+		if (!TupleDescAttr(desc, i)->attisdropped)
+			description->roster[description->n_roster++] =
+				table_roster_column(TupleDescAttr(desc, i));
+	}
+}
+
+static void
+read_columns(Table *table, Relation relation, Relation root, const List *key,
+			 const Options *options)
 {
 	TupleDesc desc = RelationGetDescr(root);
 	Walferry__V1__Table *description = &table->description;
@@ -180,12 +206,16 @@ read_columns(Table *table, Relation relation, Relation root, const Options *opti
 		Form_pg_attribute attribute = TupleDescAttr(desc, i);
 		Walferry__V1__ColumnSchema *schema;
 		char *name;
+		int index;
 
 		/* A virtual column is stored as NULL, which is not its value. */
 		if (attribute->attisdropped || attribute->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
 			continue;
 		name = utf8_name(NameStr(attribute->attname));
-		if (!options_select_column(options, description->schema, description->name, name))
+		index = find_attribute(relation, attribute);
+		if (bms_is_member(index + 1, table->published.withheld) ||
+			!options_select_column(options, description->schema, description->name, name,
+								   list_member_int(key, index + 1)))
 			continue;
 
 		schema = palloc(sizeof(Walferry__V1__ColumnSchema));
@@ -199,19 +229,24 @@ read_columns(Table *table, Relation relation, Relation root, const Options *opti
 
 		description->columns[description->n_columns++] = schema;
 		table->columns[table->ncolumns++] =
-			(TableColumn){.index = find_attribute(relation, attribute),
+			(TableColumn){.index = index,
 						  .root_attnum = attribute->attnum,
 						  .type = value_type_create(attribute->atttypid)};
 	}
 }
 
 static void
-read_key(Table *table, Relation relation, Relation root)
+read_key(Table *table, Relation relation, Relation root, const List *attnums)
 {
-	List *attnums = read_key_attnums(relation);
 	Walferry__V1__Table *description = &table->description;
 	ListCell *cell;
 
+	/* A table whose key the publication cuts has none, as with pgoutput. */
+	foreach (cell, attnums)
+	{
+		if (bms_is_member(lfirst_int(cell), table->published.withheld))
+			return;
+	}
 	description->key = palloc(list_length(attnums) * sizeof(uint32));
 	foreach (cell, attnums)
 	{
@@ -321,6 +356,8 @@ table_read(Relation relation, const Options *options, FixedSettings *settings)
 	Walferry__V1__Table *description = &table->description;
 	char kind = relation->rd_rel->relkind;
 	Relation root;
+	List *ancestors = NIL;
+	List *key;
 
 	table->context = CurrentMemoryContext;
 	table->relid = table->root = RelationGetRelid(relation);
@@ -331,15 +368,17 @@ table_read(Relation relation, const Options *options, FixedSettings *settings)
 
 	/* A partition that is being detached concurrently has no ancestors any more. */
 	if (relation->rd_rel->relispartition)
-		table->dependencies = get_partition_ancestors(table->relid);
-	if (table->dependencies != NIL)
-		table->root = llast_oid(table->dependencies);
+		ancestors = get_partition_ancestors(table->relid);
+	if (ancestors != NIL)
+		table->root = llast_oid(ancestors);
+	table->dependencies = list_copy(ancestors);
 
 	root = table_open_historic(table->root);
 	walferry__v1__table__init(description);
 	description->schema = read_schema_name(table, root);
 	description->name = utf8_name(RelationGetRelationName(root));
-	table->selected = options_select_table(options, description->schema, description->name);
+	table->selected = options_select_table(options, description->schema, description->name) &&
+					  publication_read(options, relation, ancestors, &table->published);
 	if (!table->selected)
 	{
 		RelationClose(root);
@@ -358,8 +397,11 @@ table_read(Relation relation, const Options *options, FixedSettings *settings)
 
 	/* How a type's name is printed depends on search_path and quote_all_identifiers. */
 	settings_fix(settings);
-	read_columns(table, relation, root, options);
-	read_key(table, relation, root);
+	key = read_key_attnums(relation);
+	read_columns(table, relation, root, key, options);
+	read_key(table, relation, root, key);
+	if (options->rosters)
+		read_roster(description, relation);
 	if (table->root != table->relid && description->n_key > 0)
 		description->key_needs_leaf = key_needs_leaf(table, relation);
 	RelationClose(root);

@@ -6,11 +6,13 @@
 #define WALFERRY_TABLE_H
 
 #include "access/attnum.h"
+#include "catalog/pg_attribute.h"
 #include "catalog/pg_index.h"
 #include "nodes/pg_list.h"
 #include "utils/relcache.h"
 
 #include "decode/options.h"
+#include "decode/publication.h"
 #include "decode/value.h"
 #include "walferry/v1/stream.pb-c.h"
 
@@ -37,6 +39,7 @@ typedef struct Table
 	/* The options select this table. If they do not, the fields below are not set. */
 	bool selected;
 
+	Published published;
 	int natts;           /* the number of attributes in the relation's own tuples */
 	bool logs_whole_row; /* REPLICA IDENTITY FULL */
 	int ncolumns;
@@ -58,6 +61,9 @@ extern Table *table_read(Relation relation, const Options *options, FixedSetting
 /* These take pg_class.relreplident. */
 extern Walferry__V1__ReplicaIdentity table_replica_identity(char identity);
 extern bool table_is_key_index(char identity, Form_pg_index index);
+
+/* Returns an item of a roster, in the current memory context. */
+extern Walferry__V1__RosterColumn *table_roster_column(Form_pg_attribute attribute);
 
 /* These add to table->dependencies. `cache` is a syscache whose only key is the object's OID. */
 extern void table_depend_on_relation(Table *table, Oid relid);

@@ -35,6 +35,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "compat.h"
 #include "decode/details.h"
 #include "decode/table_cache.h"
 
@@ -75,6 +76,8 @@ struct TableCache
 /* The syscaches of the objects, other than relations, whose names a description can hold. */
 static const int watched_caches[] = {NAMESPACEOID, TYPEOID,     PROCOID,  OPEROID,
 									 COLLOID,      TSCONFIGOID, TSDICTOID};
+
+static const int publication_caches[] = {COMPAT_PUBLICATION_CACHES};
 
 /* Invalidation callbacks cannot be removed, so they outlive a cache and find it through this. */
 static TableCache *current_cache = NULL;
@@ -125,6 +128,14 @@ on_catalog_change(Datum arg pg_attribute_unused(), int catalog pg_attribute_unus
 }
 
 static void
+on_publication_change(Datum arg pg_attribute_unused(), int catalog pg_attribute_unused(),
+					  uint32 hash pg_attribute_unused())
+{
+	if (current_cache != NULL && current_cache->options->publication != NULL)
+		mark_dependents(current_cache, 0);
+}
+
+static void
 on_enum_change(Datum arg pg_attribute_unused(), int catalog pg_attribute_unused(),
 			   uint32 hash pg_attribute_unused())
 {
@@ -163,6 +174,8 @@ table_cache_create(MemoryContext context, const Options *options, FixedSettings 
 		CacheRegisterRelcacheCallback(on_relation_change, (Datum) 0);
 		for (Size i = 0; i < lengthof(watched_caches); i++)
 			CacheRegisterSyscacheCallback(watched_caches[i], on_catalog_change, (Datum) 0);
+		for (Size i = 0; i < lengthof(publication_caches); i++)
+			CacheRegisterSyscacheCallback(publication_caches[i], on_publication_change, (Datum) 0);
 		CacheRegisterSyscacheCallback(ENUMOID, on_enum_change, (Datum) 0);
 		registered = true;
 	}

@@ -21,6 +21,7 @@ from . import (
     table_copy,
     tables,
     throughput,
+    transforms,
     verifying,
 )
 from .carriers import Stage
@@ -31,7 +32,17 @@ from .results import Results
 from .rounds import progress
 from .workloads import WORKLOADS
 
-EXTRAS = ("copy", "workers", "verify", "ddl", "idle", "tables", "link", "notifications")
+EXTRAS = (
+    "copy",
+    "workers",
+    "verify",
+    "ddl",
+    "transforms",
+    "idle",
+    "tables",
+    "link",
+    "notifications",
+)
 
 SETTINGS = {
     **throughput.SERVER_SETTINGS,
@@ -92,6 +103,8 @@ def run_extras(server: Postgres, stage: Stage, arguments: argparse.Namespace) ->
         verifying.report(server, stage.kafka.brokers, folder, scale, runs)
     if "ddl" in arguments.only:
         ddl.report(server, folder, scale, runs)
+    if "transforms" in arguments.only:
+        transforms.report(server, stage, scale, runs)
     if "idle" in arguments.only:
         rows = idle.measure(server, stage.kafka.brokers, folder)
         print_table("With little to carry, per cent of a core", rows)

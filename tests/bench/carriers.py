@@ -105,17 +105,19 @@ class Running:
 
 @dataclass(frozen=True)
 class Walferry:
-    """With its default settings, whatever is measured."""
+    """With its default settings, unless a transform is what is measured."""
 
     name: str
     plugin: str
     binary: str | None = None  # another build than the one under test
+    settings: tuple[tuple[str, str], ...] = ()
     snapshot_marks = 2
 
     @contextmanager
     def run(self, stage: Stage, job: Job) -> Iterator[Running]:
         with Pipeline(job.db, stage.kafka.brokers, stage.folder, slot=job.name) as pipeline:
             pipeline.settings["snapshot.mode"] = "initial" if job.snapshot else "never"
+            pipeline.settings |= dict(self.settings)
             if self.plugin == "pgoutput":
                 pipeline.settings["source.plugin"] = self.plugin
                 pipeline.settings["source.publication"] = PUBLICATION

@@ -1,5 +1,7 @@
 #include "fuzz.h"
 
+#include "../unit/default_config.h"
+
 #include <jansson.h>
 #include <stdio.h>
 
@@ -93,13 +95,20 @@ static void write_in_every_format(const Event *event, bool strict)
     static const SinkOps ops = {
         .open_topic = open_topic, .check_pointer = check_pointer, .send = check_record};
     Sink sink = {.ops = &ops, .keyed = true, .context = (void *)event};
-    SinkConfig config = {.topic_prefix = "fuzz", .schema_wrapper = strict};
+    SinkConfig config = default_config().sink;
     Error error;
 
+    config.schema_wrapper = strict;
+    /* The ordinal picks the value modes and flat rows, so that the input reaches those too. */
+    config.decimals = (int)(event->id.ordinal % (DECIMALS_STRING + 1));
+    config.times = (int)(event->id.ordinal / 3 % (TIMES_NANOS + 1));
+    config.flatten = event->id.ordinal % 2 == 1;
+    config.flat_deletes = FLAT_DELETES_MARK;
+    config.flat_fields = "op,table,txId";
     topic.compacted = strict;
     topic.max_record = strict ? 8192 : SIZE_MAX;
     for (; formats[config.format] != NULL; config.format++) {
-        RecordWriter *writer = record_writer_open(&config, &sink, "db", &error);
+        RecordWriter *writer = record_writer_open(&config, &sink, "db", (TopicRegister){0}, &error);
 
         assert(writer != NULL);
         if (!record_writer_send(writer, event, &error))

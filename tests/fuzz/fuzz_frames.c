@@ -4,8 +4,9 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     bool in_transaction = false;
-    Source source = {
-        .config = &(SourceConfig){.slot = NULL}, .plugin = &walferry_plugin, .reports_ddl = true};
+    Source source = {.config = &(SourceConfig){.selection = selection_of_everything},
+                     .plugin = &walferry_plugin,
+                     .reports_ddl = true};
     Decoder *decoder =
         walferry_plugin.open_decoder(&source, NULL, checking_handler(&in_transaction));
 

@@ -72,6 +72,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                          .origins = (char[]){""},
                                          .exclude_origins = (char[]){"x"},
                                          .exclude_columns = (char[]){"*.*.x"},
+                                         .include_columns = (char[]){"t.*"},
                                          .message_prefixes = (char[]){"p*"},
                                          .notify_channels = (char[]){"j*"}},
                            .max_row_size = 200};

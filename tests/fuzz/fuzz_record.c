@@ -17,6 +17,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         buffer_reset(&view);
         tombstone_add_json("topic", value, &view);
         check_json(buffer_bytes(&view));
+        buffer_reset(&view);
+        payload_add_json("topic", value, value, &view);
+        check_json(buffer_bytes(&view));
+        buffer_reset(&view);
+        if (flat_row_add_json(value, &view))
+            check_json(buffer_bytes(&view));
         buffer_free(&view);
     }
     parsed_record_free(&record);

@@ -102,7 +102,7 @@ provision_debian() {
 	fi
 	set -- build-essential pkg-config libpq-dev librdkafka-dev libprotobuf-c-dev \
 		protobuf-c-compiler protobuf-compiler libjansson-dev libsqlite3-dev libkrb5-dev zlib1g-dev \
-		libsystemd-dev libmicrohttpd-dev python3-venv
+		libsystemd-dev libmicrohttpd-dev libssl-dev python3-venv
 	case $goal in
 	demo)
 		have java || set -- "$@" default-jre-headless

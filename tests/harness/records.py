@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -20,11 +20,13 @@ class Record:
     key: bytes | None
     value: bytes | None
     headers: tuple[tuple[str, bytes | None], ...] = ()
+    time: int = field(default=0, compare=False)  # in milliseconds
 
     @classmethod
     def of(cls, message: Message) -> Record:
         place = (message.topic(), message.partition(), message.offset())
-        return cls(*place, message.key(), message.value(), tuple(message.headers() or ()))
+        headers = tuple(message.headers() or ())
+        return cls(*place, message.key(), message.value(), headers, message.timestamp()[1])
 
     @property
     def is_tombstone(self) -> bool:

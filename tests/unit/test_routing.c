@@ -12,6 +12,7 @@
 #undef fail /* cmocka has its own */
 #include <cmocka.h>
 
+#include "default_config.h"
 #include "memory_sink.h"
 
 static SinkConfig config;
@@ -22,7 +23,10 @@ static Field id;
 static int set_up(void **context)
 {
     (void)context;
-    config = (SinkConfig){.topic_prefix = "p", .format = format_index("json")};
+    config = default_config().sink;
+    config.topic_prefix = "p";
+    config.format = format_index("json");
+    config.schema_wrapper = false;
     memory_sink_open(&sink);
     sink.model.partitions = 2;
     leaf = make_table(1, "a root", "a leaf");
@@ -41,7 +45,8 @@ static int tear_down(void **context)
 static void send_event(Event event)
 {
     Error error;
-    RecordWriter *writer = record_writer_open(&config, &sink.base, "db", &error);
+    RecordWriter *writer =
+        record_writer_open(&config, &sink.base, "db", (TopicRegister){0}, &error);
 
     memory_sink_forget(&sink);
     assert_true(record_writer_send(writer, &event, &error));

@@ -10,12 +10,14 @@
 #undef fail /* cmocka has its own */
 #include <cmocka.h>
 
+#include "default_config.h"
 #include "memory_sink.h"
 
 enum { START = 100, COMMIT = 180, CHANGES = 4 };
 
 static Config config;
 static State state;
+static Rulebook rules = {.config = &config, .state = &state};
 static MemorySink sink;
 static RecordWriter *writer;
 static Sequencer sequencer;
@@ -27,14 +29,16 @@ static void start_session(void)
 {
     sequencer_close(&sequencer);
     record_writer_close(writer);
-    writer = record_writer_open(&config.sink, &sink.base, "db", &error);
-    sequencer_open(&sequencer, &config, &state, writer);
+    writer = record_writer_open(&config.sink, &sink.base, "db", (TopicRegister){0}, &error);
+    sequencer_open(&sequencer, &rules, writer);
 }
 
 static int set_up(void **context)
 {
     (void)context;
-    config = (Config){.sink = {.topic_prefix = "p", .format = format_index("json")}};
+    config = default_config();
+    config.sink.topic_prefix = "p";
+    config.sink.format = format_index("json");
     state = (State){0};
     position_reset(&state.position, 0, START);
     memory_sink_open(&sink);

@@ -10,12 +10,15 @@
 #include "format/debezium/schema.h"
 #include "format/debezium/table.h"
 #include "format/debezium/value.h"
+#include "format/flat.h"
 #include "format/json_value.h"
 
 /* Any role can choose a prefix, and no choice may make a record too big to send. */
 enum { MAX_PREFIX_IN_KEY = 1024 };
 
 typedef struct Debezium {
+    const Layout *layout;
+    FlatExtras extras;  /* only under a flat layout */
     bool wraps;         /* sink.schema_wrapper */
     Buffer source_name; /* the start of every "source" block, up to its time */
     Buffer database;    /* the block's "db" member */
@@ -47,8 +50,10 @@ static void add_source(Buffer *out, const Debezium *debezium, const Event *event
     add_number(out, "\\\",\\\"", (int64_t)event->id.ordinal);
     buffer_add_text(out, "\\\"]\"");
     add_finer_times(out, time);
-    add_name(out, MEMBER("schema"), event->table != NULL ? table_own_schema(event->table) : "");
-    add_name(out, MEMBER("table"), event->table != NULL ? table_own_name(event->table) : "");
+    add_name(out, MEMBER("schema"),
+             event->table != NULL ? layout_schema(debezium->layout, event->table) : "");
+    add_name(out, MEMBER("table"),
+             event->table != NULL ? layout_name(debezium->layout, event->table) : "");
     if (event->xid != 0)
         add_number(out, MEMBER("txId"), (uint32_t)event->xid);
     else
@@ -126,11 +131,9 @@ static bool add_image(Encoded *out, const Encoding *encoding, Row row, const cha
     return true;
 }
 
-static bool encode_change(const Debezium *debezium, const Encoding *encoding, Encoded *out)
+static bool encode_change(const Encoder *encoder, const Encoding *encoding, Encoded *out)
 {
-    static const char *const letters[] = {
-        [OP_INSERT] = "c", [OP_UPDATE] = "u",   [OP_DELETE] = "d",
-        [OP_READ] = "r",   [OP_TRUNCATE] = "t", [OP_TRUNCATE_PARTITION] = "t"};
+    const Debezium *debezium = encoder->state;
     const Event *event = encoding->event;
     const DebeziumTable *prepared = encoding->prepared;
     bool has_after = op_is_row(event->op) && event->op != OP_DELETE;
@@ -141,7 +144,15 @@ static bool encode_change(const Debezium *debezium, const Encoding *encoding, En
         !add_key_header(&out->headers, encoding, "__debezium.oldkey", event->old_key))
         return false;
     out->tombstone_headers = out->headers.count;
+    format_add_leaf_headers(debezium->layout, event->table, &out->headers);
     buffer_add(value, prepared->value_wrapper.data, prepared->value_wrapper.size);
+    if (debezium->layout->is_flat) {
+        if (!debezium_add_image(out, encoding, has_after ? event->after : event->before,
+                                has_after ? "after" : "before"))
+            return false;
+        flat_add_extras(value, &debezium->extras, encoder, event, debezium->now);
+        return true;
+    }
     buffer_add_text(value, "{\"before\":");
     if (!add_image(out, encoding, event->before, "before", event->before.count > 0))
         return false;
@@ -150,7 +161,7 @@ static bool encode_change(const Debezium *debezium, const Encoding *encoding, En
         return false;
     add_source(value, debezium, event);
     add_transaction_block(value, event);
-    add_name(value, MEMBER("op"), letters[event->op]);
+    add_name(value, MEMBER("op"), operation_letter(event->op));
     add_number(value, MEMBER("ts_ms"), debezium->now / 1000);
     add_finer_times(value, debezium->now);
     buffer_add_char(value, '}');
@@ -230,12 +241,24 @@ static void encode_boundary(const Debezium *debezium, const Encoding *encoding, 
     buffer_add_char(value, '}');
 }
 
+static void encode_heartbeat(const Encoder *encoder, Encoded *out)
+{
+    const Debezium *debezium = encoder->state;
+
+    open_wrapper(&out->key, debezium, debezium_heartbeat_key_wrapper);
+    add_name(&out->key, "{\"serverName\":", encoder->config->topic_prefix);
+    buffer_add_char(&out->key, '}');
+    open_wrapper(&out->value, debezium, debezium_heartbeat_wrapper);
+    add_number(&out->value, "{\"ts_ms\":", debezium->now / 1000);
+    buffer_add_char(&out->value, '}');
+}
+
 /* Under `only_changes`, all that goes to a table's topic is a change that Debezium would send. */
 static bool has_debezium_form(const Encoding *encoding)
 {
     Op op = encoding->event->op;
 
-    return encoding->prepared != NULL || op == OP_MESSAGE || op == OP_COMMIT;
+    return encoding->prepared != NULL || op == OP_MESSAGE || op == OP_COMMIT || op == OP_HEARTBEAT;
 }
 
 static bool encode(Encoder *encoder, const Encoding *encoding, Encoded *out, Error *error)
@@ -252,7 +275,9 @@ static bool encode(Encoder *encoder, const Encoding *encoding, Encoded *out, Err
         encode_message(debezium, encoding, out);
     else if (event->op == OP_COMMIT)
         encode_boundary(debezium, encoding, out);
-    else if (!encode_change(debezium, encoding, out))
+    else if (event->op == OP_HEARTBEAT)
+        encode_heartbeat(encoder, out);
+    else if (!encode_change(encoder, encoding, out))
         return format_refuse_value(event, error);
     close_wrapper(&out->key, debezium);
     close_wrapper(&out->value, debezium);
@@ -269,6 +294,9 @@ static bool open_format(Encoder *encoder, Error *error)
     Debezium *debezium = xcalloc(1, sizeof(*debezium));
 
     (void)error;
+    debezium->layout = encoder->format->layout;
+    if (debezium->layout->is_flat)
+        debezium->extras = flat_extras_of(encoder->config);
     debezium->wraps = encoder->config->schema_wrapper;
     add_name(&debezium->source_name,
              MEMBER("source") "{\"version\":\"walferry-" WALFERRY_VERSION
@@ -288,31 +316,44 @@ static void close_format(Encoder *encoder)
     free(debezium);
 }
 
-/* A record is an envelope, a message or a transaction's boundary, in the schema wrapper or bare. */
+/* A record is an envelope, a message, a boundary or a heartbeat, in the schema wrapper or bare. */
 static bool owns_json(const json_t *record)
 {
     record = debezium_unwrap(record);
     return json_is_object(json_object_get(record, "source")) ||
-           json_object_get(record, "data_collections") != NULL;
+           json_object_get(record, "data_collections") != NULL ||
+           (json_object_size(record) == 1 && json_object_get(record, "ts_ms") != NULL);
 }
 
-static const Layout layout = {.spelling = SPELLING_REPLACED,
-                              .message_suffix = ".message",
-                              .transaction_suffix = ".transaction",
-                              .topic_per_leaf = true,
-                              .keys_have_names = true,
-                              .only_changes = true,
-                              .brackets_transactions = true};
+static const Format *choose_variant(const SinkConfig *config);
 
-const Format debezium_format = {.name = "debezium",
-                                .layout = &layout,
-                                .needs_details = true,
-                                .encode = encode,
-                                .open = open_format,
-                                .close = close_format,
-                                .prepare = debezium_table_new,
-                                .release = debezium_table_free,
-                                .owns_json = owns_json,
-                                .read_view = debezium_read_view,
-                                .bare_key = debezium_payload,
-                                .read_key = debezium_read_key};
+#define VARIANT(by_leaf, flat)                                                                     \
+    {                                                                                              \
+        .name = "debezium",                                                                        \
+        .layout = &(const Layout){.spelling = SPELLING_REPLACED,                                   \
+                                  .message_suffix = ".message",                                    \
+                                  .transaction_suffix = ".transaction",                            \
+                                  .heartbeat_prefix = "__debezium-heartbeat.",                     \
+                                  .topic_per_leaf = (by_leaf),                                     \
+                                  .keys_have_names = true,                                         \
+                                  .only_changes = true,                                            \
+                                  .brackets_transactions = true,                                   \
+                                  .is_flat = (flat)},                                              \
+        .needs_details = true, .variant = choose_variant, .encode = encode, .open = open_format,   \
+        .close = close_format, .prepare = debezium_table_new, .release = debezium_table_free,      \
+        .owns_json = owns_json,                                                                    \
+        .read_view = (flat) ? debezium_read_flat_view : debezium_read_view,                        \
+        .bare_key = debezium_payload, .read_key = debezium_read_key                                \
+    }
+
+const Format debezium_format = VARIANT(true, false);
+static const Format flat_format = VARIANT(true, true);
+static const Format by_root_format = VARIANT(false, false);
+static const Format flat_by_root_format = VARIANT(false, true);
+
+static const Format *choose_variant(const SinkConfig *config)
+{
+    if (config->leaves_under_root)
+        return config->flatten ? &flat_by_root_format : &by_root_format;
+    return config->flatten ? &flat_format : &debezium_format;
+}

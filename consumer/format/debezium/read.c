@@ -7,6 +7,7 @@
 #include "format/base64.h"
 #include "format/debezium/table.h"
 #include "format/debezium/value.h"
+#include "format/flat.h"
 #include "format/json_value.h"
 
 #define WRAPPER_START "{\"schema\":{\"type\":\"struct\""
@@ -133,6 +134,25 @@ static json_int_t read_ordinal(const json_t *source)
     return second != NULL ? strtoll(second + 2, NULL, 10) : 0;
 }
 
+static bool is_keyless(Bytes key)
+{
+    return key.data == NULL || begins_with(debezium_payload(key), EVENT_KEY_START);
+}
+
+json_t *debezium_read_flat_view(Bytes key, Bytes value, const Headers *headers)
+{
+    Bytes payload = debezium_payload(value);
+    json_t *view =
+        flat_view(json_loadb((const char *)payload.data, payload.size, JSON_ALLOW_NUL, NULL),
+                  is_keyless(key));
+
+    if (view != NULL) {
+        apply_headers(view, "before", headers);
+        apply_headers(view, "after", headers);
+    }
+    return view;
+}
+
 json_t *debezium_read_view(Bytes key, Bytes value, const Headers *headers)
 {
     Bytes payload = debezium_payload(value);
@@ -148,9 +168,9 @@ json_t *debezium_read_view(Bytes key, Bytes value, const Headers *headers)
             "{ss sO? sO? sb sO? sO? s[] s[] ss sI}", "op",
             op_name(op_of_letter(json_string_value(json_object_get(envelope, "op")))), "schema",
             json_object_get(source, "schema"), "table", json_object_get(source, "table"), "keyless",
-            key.data == NULL || begins_with(debezium_payload(key), EVENT_KEY_START), "before",
-            json_object_get(envelope, "before"), "after", json_object_get(envelope, "after"),
-            "unchanged", "omitted", "commit_lsn", lsn_text, "ordinal", read_ordinal(source)));
+            is_keyless(key), "before", json_object_get(envelope, "before"), "after",
+            json_object_get(envelope, "after"), "unchanged", "omitted", "commit_lsn", lsn_text,
+            "ordinal", read_ordinal(source)));
     if (view != NULL) {
         apply_headers(view, "before", headers);
         apply_headers(view, "after", headers);
@@ -210,7 +230,7 @@ static json_t *read_binary(const DebeziumType *type, const json_t *value)
 
 static json_t *read_time(const DebeziumType *type, const json_t *value)
 {
-    int64_t number = json_integer_value(value);
+    int64_t number = json_integer_value(value) / (type->shape == SHAPE_NANOS ? 1000 : 1);
 
     if (!json_is_integer(value) ||
         (type->shape == SHAPE_MILLIS && __builtin_mul_overflow(number, 1000, &number)) ||
@@ -230,7 +250,10 @@ static json_t *read_key_value(const DebeziumType *type, json_t *value)
     case SHAPE_FLOAT:
     case SHAPE_UUID:
     case SHAPE_ZONED_TIMESTAMP:
+    case SHAPE_DECIMAL_AS_TEXT:
+    case SHAPE_ISO_TEXT:
         return json_incref(value);
+    case SHAPE_NANOS:
     case SHAPE_DATE:
     case SHAPE_MILLIS:
     case SHAPE_MICROS:
@@ -244,9 +267,9 @@ static json_t *read_key_value(const DebeziumType *type, json_t *value)
     }
 }
 
-json_t *debezium_read_key(json_t *key, const Table *table, const void *prepared)
+json_t *debezium_read_key(json_t *key, const void *prepared)
 {
-    const DebeziumTable *shapes = prepared;
+    const DebeziumTable *table = prepared;
     json_t *values = allocated(json_array());
     size_t members = table->key_count;
 
@@ -259,7 +282,7 @@ json_t *debezium_read_key(json_t *key, const Table *table, const void *prepared)
         members += exact != NULL;
         if (value != NULL)
             value = exact != NULL ? json_incref(exact)
-                                  : read_key_value(&shapes->columns[table->key[i]].type, value);
+                                  : read_key_value(&table->columns[table->key[i]].type, value);
         if (value != NULL)
             append(values, value);
     }

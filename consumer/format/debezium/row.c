@@ -20,6 +20,11 @@ static bool add_key_value(Buffer *out, const DebeziumColumn *column, size_t plac
 
     if (!value_decode(encoded, &value))
         return false;
+    /* Only a key that [keys] has chosen can have a NULL, and then its column is optional. */
+    if (value.kind == VALUE_NULL && bytes_equal(buffer_bytes(&column->filler), bytes_of("null"))) {
+        add_buffer(out, &column->filler);
+        return true;
+    }
     fit = value.kind == VALUE_NULL ? FIT_NONE : debezium_add_value(out, &column->type, &value);
     if (fit == FIT_NONE)
         add_buffer(out, &column->filler);

@@ -78,6 +78,14 @@ const char debezium_transaction_wrapper[] =
     FIELD("ts_ms", "int64", false)
     NAMED(COMMON "TransactionMetadataValue", false) VERSION(1) PAYLOAD;
 
+const char debezium_heartbeat_key_wrapper[] =
+    WRAPPER FIELD("serverName", "string", false)
+    NAMED(COMMON "ServerNameKey", false) VERSION(1) PAYLOAD;
+
+const char debezium_heartbeat_wrapper[] =
+    WRAPPER FIELD("ts_ms", "int64", false)
+    NAMED(COMMON "Heartbeat", false) VERSION(1) PAYLOAD;
+
 const char debezium_event_key_wrapper[] =
     WRAPPER FIELD("__walferry_event", "string", false)
     NAMED("walferry.EventKey", false) PAYLOAD;
@@ -88,6 +96,13 @@ void debezium_wrap_key(Buffer *out, Bytes fields, const char *name)
     buffer_add_text(out, WRAPPER);
     buffer_add(out, fields.data, fields.size);
     buffer_printf(out, NAMED("%s.Key", false) PAYLOAD, name);
+}
+
+void debezium_wrap_row(Buffer *out, Bytes fields, const char *name)
+{
+    buffer_add_text(out, WRAPPER);
+    buffer_add(out, fields.data, fields.size);
+    buffer_printf(out, NAMED("%s.Value", false) PAYLOAD, name);
 }
 
 static void add_image(Buffer *out, Bytes fields, const char *name, const char *image)

@@ -5,9 +5,11 @@
 
 #include "base/json_text.h"
 #include "base/text.h"
+#include "config/topics.h"
 #include "event/text_value.h"
 #include "format/debezium/schema.h"
 #include "format/debezium/value.h"
+#include "format/flat.h"
 #include "observe/log.h"
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
@@ -66,11 +68,13 @@ static void add_default(Buffer *out, const DebeziumType *type, const char *expre
     buffer_free(&encoded);
 }
 
-static void prepare_column(DebeziumColumn *prepared, const Column *column, Buffer *schema)
+static void prepare_column(DebeziumColumn *prepared, const Column *column, const SinkConfig *config)
 {
     Buffer *filler = &prepared->filler;
+    Buffer *schema = &prepared->schema;
 
-    prepared->type = debezium_type_of(column->details);
+    prepared->name = xstrdup(column->name);
+    prepared->type = debezium_type_of(column->details, config);
     json_add_name(&prepared->member, bytes_of(column->name));
     add_default(filler, &prepared->type, column->details->default_expression);
 
@@ -78,7 +82,6 @@ static void prepare_column(DebeziumColumn *prepared, const Column *column, Buffe
     /* Kafka Connect cannot read a struct as a default. */
     if (filler->size > 0 && filler->data[0] != '{')
         buffer_printf(schema, ",\"default\":%s", buffer_text(filler));
-    buffer_printf(schema, ",\"field\":%s}", buffer_text(&prepared->member));
 
     buffer_add_char(&prepared->member, ':');
     if (!column->not_null) {
@@ -89,27 +92,40 @@ static void prepare_column(DebeziumColumn *prepared, const Column *column, Buffe
     }
 }
 
-static void add_field(Buffer *fields, const Buffer *schema)
+void debezium_add_field(Buffer *fields, const DebeziumColumn *column, const char *name)
 {
     if (fields->size > 0)
         buffer_add_char(fields, ',');
-    buffer_add(fields, schema->data, schema->size);
+    buffer_add(fields, column->schema.data, column->schema.size);
+    buffer_add_text(fields, ",\"field\":");
+    json_add_name(fields, bytes_of(name));
+    buffer_add_char(fields, '}');
 }
 
-static void prepare_wrappers(DebeziumTable *prepared, const Encoder *encoder, const Table *table,
-                             const Buffer *schemas)
+/* A schema has the name of the table's usual topic, wherever its records go. */
+static void prepare_wrappers(DebeziumTable *prepared, const Encoder *encoder, const Table *table)
 {
+    const Layout *layout = encoder->format->layout;
     Buffer name = {0};
     Buffer fields = {0};
 
-    layout_add_table_name(encoder->format->layout, encoder->config->topic_prefix, table, &name);
+    layout_add_table_name(layout, DEFAULT_TOPIC_TEMPLATE, encoder->config->topic_prefix, table,
+                          &name);
     for (size_t i = 0; i < table->key_count; i++)
-        add_field(&fields, &schemas[table->key[i]]);
+        debezium_add_field(&fields, &prepared->columns[table->key[i]],
+                           table->columns[table->key[i]].name);
     debezium_wrap_key(&prepared->key_wrapper, buffer_bytes(&fields), buffer_text(&name));
     fields.size = 0;
     for (size_t i = 0; i < table->column_count; i++)
-        add_field(&fields, &schemas[i]);
-    debezium_wrap_envelope(&prepared->value_wrapper, buffer_bytes(&fields), buffer_text(&name));
+        debezium_add_field(&fields, &prepared->columns[i], table->columns[i].name);
+    if (layout->is_flat) {
+        FlatExtras extras = flat_extras_of(encoder->config);
+
+        flat_add_schemas(&fields, &extras);
+        debezium_wrap_row(&prepared->value_wrapper, buffer_bytes(&fields), buffer_text(&name));
+    } else {
+        debezium_wrap_envelope(&prepared->value_wrapper, buffer_bytes(&fields), buffer_text(&name));
+    }
     buffer_free(&name);
     buffer_free(&fields);
 }
@@ -127,23 +143,29 @@ static void warn_of_unknown_key(const Table *table)
     }
 }
 
-void *debezium_table_new(Encoder *encoder, const Table *table, Error *error)
+DebeziumTable *debezium_columns_new(const SinkConfig *config, const Table *table)
 {
     DebeziumTable *prepared = xcalloc(1, sizeof(*prepared));
-    Buffer *schemas = xcalloc(table->column_count, sizeof(Buffer));
 
-    (void)error;
     prepared->column_count = table->column_count;
     prepared->columns = xcalloc(table->column_count, sizeof(DebeziumColumn));
+    prepared->key = xcalloc(table->key_count, sizeof(uint32_t));
+    for (size_t i = 0; i < table->key_count; i++)
+        prepared->key[prepared->key_count++] = table->key[i];
     for (size_t i = 0; i < table->column_count; i++)
-        prepare_column(&prepared->columns[i], &table->columns[i], &schemas[i]);
+        prepare_column(&prepared->columns[i], &table->columns[i], config);
+    return prepared;
+}
+
+void *debezium_table_new(Encoder *encoder, const Table *table, Error *error)
+{
+    DebeziumTable *prepared = debezium_columns_new(encoder->config, table);
+
+    (void)error;
     if (encoder->config->schema_wrapper) {
         warn_of_unknown_key(table);
-        prepare_wrappers(prepared, encoder, table, schemas);
+        prepare_wrappers(prepared, encoder, table);
     }
-    for (size_t i = 0; i < table->column_count; i++)
-        buffer_free(&schemas[i]);
-    free(schemas);
     return prepared;
 }
 
@@ -152,10 +174,13 @@ void debezium_table_free(void *pointer)
     DebeziumTable *prepared = pointer;
 
     for (size_t i = 0; i < prepared->column_count; i++) {
+        free(prepared->columns[i].name);
+        buffer_free(&prepared->columns[i].schema);
         buffer_free(&prepared->columns[i].member);
         buffer_free(&prepared->columns[i].filler);
     }
     free(prepared->columns);
+    free(prepared->key);
     buffer_free(&prepared->key_wrapper);
     buffer_free(&prepared->value_wrapper);
     free(prepared);

@@ -4,7 +4,8 @@
 
 #define DATA "io.debezium.data."
 #define TIME "io.debezium.time."
-#define DECIMAL "org.apache.kafka.connect.data.Decimal"
+#define CONNECT "org.apache.kafka.connect.data."
+#define DECIMAL CONNECT "Decimal"
 
 enum { MILLI_DIGITS = 3, MICRO_DIGITS = 6, MONEY_SCALE = 2 };
 
@@ -118,7 +119,45 @@ static void apply_modifiers(DebeziumType *type)
     }
 }
 
-DebeziumType debezium_type_of(const ColumnDetails *details)
+static void reshape(DebeziumType *type, Shape shape, const char *connect_type, const char *name)
+{
+    type->shape = shape;
+    type->connect_type = connect_type;
+    type->logical_name = name;
+}
+
+static void apply_decimal_mode(DebeziumType *type, DecimalMode mode)
+{
+    if (type->shape != SHAPE_DECIMAL && type->shape != SHAPE_VARIABLE_DECIMAL)
+        return;
+    if (mode == DECIMALS_DOUBLE)
+        reshape(type, SHAPE_DECIMAL_AS_DOUBLE, "double", NULL);
+    else if (mode == DECIMALS_STRING)
+        reshape(type, SHAPE_DECIMAL_AS_TEXT, "string", NULL);
+}
+
+static void apply_time_mode(DebeziumType *type, TimeMode mode)
+{
+    bool is_time = type->kind == VALUE_TIME;
+
+    if (type->kind == VALUE_DATE && mode == TIMES_CONNECT)
+        reshape(type, SHAPE_DATE, "int32", CONNECT "Date");
+    else if (type->kind == VALUE_DATE && mode == TIMES_ISO_STRING)
+        reshape(type, SHAPE_ISO_TEXT, "string", TIME "IsoDate");
+    if (!is_time && type->kind != VALUE_TIMESTAMP)
+        return;
+    if (mode == TIMES_CONNECT)
+        reshape(type, SHAPE_CUT_TO_MILLIS, is_time ? "int32" : "int64",
+                is_time ? CONNECT "Time" : CONNECT "Timestamp");
+    else if (mode == TIMES_ISO_STRING)
+        reshape(type, SHAPE_ISO_TEXT, "string", is_time ? TIME "IsoTime" : TIME "IsoTimestamp");
+    else if (mode == TIMES_MICROS || (mode == TIMES_ADAPTIVE_MICROS && is_time))
+        reshape(type, SHAPE_MICROS, "int64", is_time ? TIME "MicroTime" : TIME "MicroTimestamp");
+    else if (mode == TIMES_NANOS)
+        reshape(type, SHAPE_NANOS, "int64", is_time ? TIME "NanoTime" : TIME "NanoTimestamp");
+}
+
+DebeziumType debezium_type_of(const ColumnDetails *details, const SinkConfig *config)
 {
     const KnownType *known = find_type(details);
     DebeziumType type = {.shape = known->shape,
@@ -130,6 +169,10 @@ DebeziumType debezium_type_of(const ColumnDetails *details)
 
     read_modifier(details->base_modifier, &type);
     apply_modifiers(&type);
+    if (format_traits[config->format].has_connect_types) {
+        apply_decimal_mode(&type, (DecimalMode)config->decimals);
+        apply_time_mode(&type, (TimeMode)config->times);
+    }
     return type;
 }
 

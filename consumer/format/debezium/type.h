@@ -1,7 +1,8 @@
-/* What Debezium makes of a PostgreSQL type under its default settings, and the schema for that. */
+/* What Debezium makes of a PostgreSQL type under these value modes, and the schema for that. */
 #ifndef WALFERRY_FORMAT_DEBEZIUM_TYPE_H
 #define WALFERRY_FORMAT_DEBEZIUM_TYPE_H
 
+#include "config/config.h"
 #include "event/table.h"
 #include "event/value.h"
 
@@ -12,14 +13,19 @@ typedef enum Shape {
     SHAPE_FLOAT,
     SHAPE_DECIMAL,
     SHAPE_VARIABLE_DECIMAL,
+    SHAPE_DECIMAL_AS_DOUBLE,
+    SHAPE_DECIMAL_AS_TEXT,
     SHAPE_BYTES,
     SHAPE_BITS,
     SHAPE_UUID,
     SHAPE_HSTORE,
     SHAPE_POINT,
     SHAPE_DATE,
-    SHAPE_MILLIS, /* a time or a timestamp, as is the next */
+    SHAPE_MILLIS, /* a time or a timestamp, as are the next three */
+    SHAPE_CUT_TO_MILLIS,
     SHAPE_MICROS,
+    SHAPE_NANOS,
+    SHAPE_ISO_TEXT, /* either of those, or a date */
     SHAPE_ZONED_TIME,
     SHAPE_ZONED_TIMESTAMP,
     SHAPE_DURATION
@@ -36,7 +42,7 @@ typedef struct DebeziumType {
     int32_t scale;
 } DebeziumType;
 
-DebeziumType debezium_type_of(const ColumnDetails *details);
+DebeziumType debezium_type_of(const ColumnDetails *details, const SinkConfig *config);
 
 /* Leaves the schema's object open, for the default and the name of its field. */
 void debezium_open_schema(Buffer *out, const DebeziumType *type, const ColumnDetails *details,

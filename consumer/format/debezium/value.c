@@ -1,5 +1,8 @@
 #include "format/debezium/value.h"
 
+#include <math.h>
+#include <stdlib.h>
+
 #include "base/json_text.h"
 #include "base/number_text.h"
 #include "event/text_scan.h"
@@ -28,9 +31,14 @@ static bool add_infinity(Buffer *out, const DebeziumType *type, const Value *val
         buffer_add_text(out, negative ? "\"-infinity\"" : "\"infinity\"");
     else if (type->shape == SHAPE_DATE)
         buffer_add_text(out, negative ? "-2147472691" : "2146033979");
+    else if (type->shape == SHAPE_ISO_TEXT && type->kind == VALUE_DATE)
+        buffer_add_text(out, negative ? "\"-5877611-06-22Z\"" : "\"+5877611-06-21Z\"");
+    else if (type->shape == SHAPE_ISO_TEXT)
+        buffer_add_text(out, negative ? "\"-292275055-05-16T23:00:00Z\""
+                                      : "\"+292278994-08-16T23:00:00Z\"");
     else if (type->shape == SHAPE_DURATION || type->shape == SHAPE_MICROS)
         json_add_signed(out, negative ? INT64_MIN : INT64_MAX);
-    else if (type->shape == SHAPE_MILLIS)
+    else if (type->shape == SHAPE_MILLIS || type->shape == SHAPE_CUT_TO_MILLIS)
         buffer_add_text(out, negative ? "-9223372036832400000" : "9223372036825200000");
     else
         return false;
@@ -87,7 +95,7 @@ static bool add_late(Buffer *out, const DebeziumType *type, const Value *value)
     buffer_add(&early, scanner.next, (size_t)(scanner.end - scanner.next));
     ok = parse_timestamp(buffer_bytes(&early), &micros);
     buffer_free(&early);
-    if (ok && type->shape == SHAPE_MILLIS) {
+    if (ok && (type->shape == SHAPE_MILLIS || type->shape == SHAPE_CUT_TO_MILLIS)) {
         json_add_signed(out, micros / 1000 + CYCLE_DAYS * (MICROS_PER_DAY / 1000));
     } else if (ok && type->shape == SHAPE_ZONED_TIMESTAMP) {
         size_t year_at = out->size + strlen("\"+");
@@ -97,6 +105,79 @@ static bool add_late(Buffer *out, const DebeziumType *type, const Value *value)
     } else {
         return false;
     }
+    return true;
+}
+
+/* Money comes with a currency sign and with commas. The result is for free(). */
+static char *plain_decimal(Bytes text)
+{
+    Buffer plain = {0};
+
+    for (size_t i = 0; i < text.size; i++) {
+        if (text.data[i] != '$' && text.data[i] != ',')
+            buffer_add_char(&plain, (char)text.data[i]);
+    }
+    return buffer_take_text(&plain);
+}
+
+/* Rounding is what this mode is for, but a number that becomes infinite is reported. */
+static bool add_decimal_as_double(Buffer *out, Bytes text)
+{
+    char *plain = plain_decimal(text);
+    char *end;
+    double number = strtod(plain, &end);
+    bool ok = *end == '\0' && (!isinf(number) || strchr(plain, 'I') != NULL);
+
+    debezium_add_float(out, number, false);
+    free(plain);
+    return ok;
+}
+
+/* A column's values have all of its decimals, but its default may be written with fewer. */
+static bool add_decimal_as_text(Buffer *out, Bytes text, int scale)
+{
+    char *plain = plain_decimal(text);
+    const char *point = strchr(plain, '.');
+    const char *word = strcmp(plain, "NaN") == 0         ? "NAN"
+                       : strcmp(plain, "Infinity") == 0  ? "POSITIVE_INFINITY"
+                       : strcmp(plain, "-Infinity") == 0 ? "NEGATIVE_INFINITY"
+                                                         : NULL;
+    int lacking = scale - (point != NULL ? (int)strlen(point + 1) : 0);
+    char *spelled = word == NULL && lacking > 0
+                        ? xprintf("%s%s%0*d", plain, point != NULL ? "" : ".", lacking, 0)
+                        : xstrdup(word != NULL ? word : plain);
+    bool ok = json_add_string(out, bytes_of(spelled));
+
+    free(spelled);
+    free(plain);
+    return ok;
+}
+
+/* Each form ends in a Z, though none has a zone, and has only the decimals that it needs. */
+static void add_iso_text(Buffer *out, const Value *value)
+{
+    int64_t micros = value->kind == VALUE_DATE ? 0 : value->number % MICROS_PER_DAY;
+    int64_t days =
+        value->kind == VALUE_DATE ? value->number : value->number / MICROS_PER_DAY - (micros < 0);
+
+    buffer_add_char(out, '"');
+    if (value->kind != VALUE_TIME)
+        buffer_end_at(out, put_iso_date(buffer_room(out, TIME_ROOM), days));
+    if (value->kind == VALUE_TIMESTAMP)
+        buffer_add_char(out, 'T');
+    if (value->kind != VALUE_DATE)
+        buffer_end_at(
+            out, put_time(buffer_room(out, TIME_ROOM), micros + (micros < 0 ? MICROS_PER_DAY : 0)));
+    buffer_add_text(out, "Z\"");
+}
+
+static bool add_nanos(Buffer *out, int64_t micros)
+{
+    int64_t nanos;
+
+    if (__builtin_mul_overflow(micros, 1000, &nanos))
+        return false;
+    json_add_signed(out, nanos);
     return true;
 }
 
@@ -122,6 +203,18 @@ static bool add_shaped(Buffer *out, const DebeziumType *type, const Value *value
     case SHAPE_MILLIS:
         json_add_signed(out, value->number / 1000);
         return value->number % 1000 == 0;
+    case SHAPE_CUT_TO_MILLIS:
+        json_add_signed(out, value->number / 1000 - (value->number % 1000 < 0));
+        return true;
+    case SHAPE_NANOS:
+        return add_nanos(out, value->number);
+    case SHAPE_ISO_TEXT:
+        add_iso_text(out, value);
+        return true;
+    case SHAPE_DECIMAL_AS_DOUBLE:
+        return add_decimal_as_double(out, value->bytes);
+    case SHAPE_DECIMAL_AS_TEXT:
+        return add_decimal_as_text(out, value->bytes, type->scale);
     case SHAPE_FLOAT:
         debezium_add_float(out, value->kind == VALUE_FLOAT4 ? value->float4 : value->float8,
                            value->kind == VALUE_FLOAT4);
@@ -177,6 +270,12 @@ static Fit add_scalar(Buffer *out, const DebeziumType *type, const Value *value)
     }
     if (value->kind == VALUE_INTERVAL && type->shape == SHAPE_DURATION)
         return add_duration(out, value->interval);
+    /* Java's times end before 24:00, so that one becomes the day's beginning. */
+    if (value->kind == VALUE_TIME && type->shape == SHAPE_ISO_TEXT &&
+        value->number == MICROS_PER_DAY) {
+        add_iso_text(out, value);
+        return FIT_ALTERED;
+    }
     if (value->kind == type->kind ? add_shaped(out, type, value)
         : type->shape == SHAPE_STRING
             ? add_as_string(out, value)
@@ -266,6 +365,7 @@ void debezium_add_zero(Buffer *out, const DebeziumType *type)
         [SHAPE_FLOAT] = "0.0",
         [SHAPE_DECIMAL] = "\"AA==\"",
         [SHAPE_VARIABLE_DECIMAL] = "{\"scale\":0,\"value\":\"AA==\"}",
+        [SHAPE_DECIMAL_AS_DOUBLE] = "0.0",
         [SHAPE_BYTES] = "\"\"",
         [SHAPE_BITS] = "\"\"",
         [SHAPE_UUID] = "\"\"",
@@ -274,10 +374,17 @@ void debezium_add_zero(Buffer *out, const DebeziumType *type)
             "{\"x\":0.0,\"y\":0.0,\"wkb\":\"AQEAAAAAAAAAAAAAAAAAAAAAAAAA\",\"srid\":null}",
         [SHAPE_DATE] = "0",
         [SHAPE_MILLIS] = "0",
+        [SHAPE_CUT_TO_MILLIS] = "0",
         [SHAPE_MICROS] = "0",
+        [SHAPE_NANOS] = "0",
         [SHAPE_ZONED_TIME] = "\"00:00:00Z\"",
         [SHAPE_ZONED_TIMESTAMP] = "\"1970-01-01T00:00:00Z\"",
         [SHAPE_DURATION] = "0"};
 
-    buffer_add_text(out, type->is_array ? "[]" : zeroes[type->shape]);
+    if (type->shape == SHAPE_ISO_TEXT && !type->is_array)
+        add_iso_text(out, &(Value){.kind = type->kind});
+    else if (type->shape == SHAPE_DECIMAL_AS_TEXT && !type->is_array)
+        (void)add_decimal_as_text(out, bytes_of("0"), type->scale);
+    else
+        buffer_add_text(out, type->is_array ? "[]" : zeroes[type->shape]);
 }

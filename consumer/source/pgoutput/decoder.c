@@ -200,6 +200,9 @@ static bool describe(Pgoutput *decoder, const SentRelation *sent, uint64_t messa
         published_table_free(published);
         return false;
     }
+    /* After DDL, the same names can stand for other columns. */
+    if (published->table != NULL)
+        published->table->roster.hash ^= version;
     published->message_hash = message_hash;
     published->catalog_version = version;
     published_table_free(id_map_remove(&decoder->tables, sent->id));

@@ -154,8 +154,8 @@ static bool withhold_columns_of_roots(Connection *connection, const TableQuestio
         const char *names[] = {PQgetvalue(columns, row, 0), PQgetvalue(columns, row, 1),
                                PQgetvalue(columns, row, 2)};
 
-        if (!selection_has_column(selection, names[0], names[1], names[2]) &&
-            selection_has_column(selection, sent->schema, sent->name, names[2]))
+        if (selection_excludes_column(selection, names[0], names[1], names[2]) &&
+            !selection_excludes_column(selection, sent->schema, sent->name, names[2]))
             withhold(sent, names, facts);
     }
     PQclear(columns);

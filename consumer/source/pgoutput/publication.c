@@ -113,12 +113,6 @@ static uint32_t id_at(const PGresult *tables, int row, int column)
     return (uint32_t)result_number(tables, row, column);
 }
 
-static void add_id(IdMap *ids, uint32_t id)
-{
-    if (id_map_find(ids, id) == NULL)
-        id_map_add(ids, xmemdup(&id, sizeof(id)));
-}
-
 /*
  * A table is safe if it has an identity that pgoutput can send. Publishing any other would make the
  * application's UPDATE and DELETE fail, or send no key.
@@ -134,7 +128,7 @@ static void choose_members(const SourceConfig *config, const PGresult *tables, U
 
     for (int row = 0; row < PQntuples(tables); row++) {
         if (!is_safe(tables, row))
-            add_id(&unsafe_roots, id_at(tables, row, ROOT_ID));
+            id_map_add_id(&unsafe_roots, id_at(tables, row, ROOT_ID));
     }
     for (int row = 0; row < PQntuples(tables); row++) {
         uint32_t root = id_at(tables, row, ROOT_ID);
@@ -145,9 +139,9 @@ static void choose_members(const SourceConfig *config, const PGresult *tables, U
         if (!is_safe(tables, row) || !is_wanted(config, tables, row) ||
             !(by_root || result_bool(tables, row, MAY_LIST)))
             continue;
-        add_id(&upkeep->to_add, member);
+        id_map_add_id(&upkeep->to_add, member);
         if (!result_bool(tables, row, PUBLISHED))
-            add_id(&upkeep->late, member);
+            id_map_add_id(&upkeep->late, member);
     }
     id_map_clear(&unsafe_roots, free);
 }
@@ -167,7 +161,7 @@ static bool plan_from(Connection *connection, const SourceConfig *config,
         void *stays = id_map_remove(&upkeep->to_add, id_at(listed, row, 0));
 
         if (stays == NULL)
-            add_id(&upkeep->to_drop, id_at(listed, row, 0));
+            id_map_add_id(&upkeep->to_drop, id_at(listed, row, 0));
         free(stays);
     }
     PQclear(listed);
@@ -323,8 +317,8 @@ static void unselect_absent(const SourceConfig *config, const Publication *publi
     }
 }
 
-bool publication_narrow(Connection *connection, const SourceConfig *config, Catalog *catalog,
-                        Error *error)
+bool publication_narrow(Connection *connection, const SourceConfig *config, bool for_pgoutput,
+                        Catalog *catalog, Error *error)
 {
     Publication publication;
     Upkeep upkeep = {0};
@@ -335,6 +329,9 @@ bool publication_narrow(Connection *connection, const SourceConfig *config, Cata
     if (!publication_read(connection, config, &publication, error) ||
         (tables = survey(connection, &publication, error)) == NULL)
         return false;
+    /* Our own plugin only reads a publication, and names a leaf whatever that says. */
+    publication.own &= for_pgoutput;
+    publication.via_root &= for_pgoutput;
     unselect_absent(config, &publication, tables, catalog);
     ok = !publication.own || publication.standby ||
          plan_from(connection, config, &publication, tables, &upkeep, error);
@@ -343,7 +340,7 @@ bool publication_narrow(Connection *connection, const SourceConfig *config, Cata
         publication.oid != 0 && !publication.own && !publication.all_tables;
     print_to(catalog->unpublished, sizeof(catalog->unpublished), "%s", publication.unpublished);
     catalog->joins_late = !publication.all_tables;
-    catalog->needs_preparing = publication.oid == 0 || upkeep.to_drop.count > 0 ||
+    catalog->needs_preparing = (for_pgoutput && publication.oid == 0) || upkeep.to_drop.count > 0 ||
                                !check_not_via_root(config, &publication, tables, &refusal);
     if (!catalog->needs_preparing && upkeep.to_add.count > 0) {
         const uint32_t *id = id_map_next(&upkeep.to_add, 0);
@@ -358,45 +355,79 @@ bool publication_narrow(Connection *connection, const SourceConfig *config, Cata
     return ok;
 }
 
-/*
- * Gives one row at most, with the table's column list as a condition on the pg_attribute `a`, and
- * its row filter. A table that is also published with its schema has neither.
- */
-static PGresult *read_lists(Connection *connection, const Publication *publication, uint32_t id,
-                            bool locked, Error *error)
+/* A table that is also published with its schema has no filter. Gives one row at most. */
+static PGresult *read_filter(Connection *connection, const Publication *publication, uint32_t id,
+                             Error *error)
 {
     return connection_query(
         connection, error,
-        "SELECT (SELECT 'a.attname = ANY (' || quote_literal(array_agg(attname)) || ')'"
-        "  FROM pg_attribute WHERE attrelid = prrelid AND attnum = ANY (prattrs)),"
-        " CASE WHEN %s THEN pg_get_expr(prqual, prrelid) END"
+        "SELECT pg_get_expr(prqual, prrelid)"
         " FROM pg_publication_rel JOIN pg_class AS c ON c.oid = prrelid"
-        " WHERE prpubid = %u AND prrelid = %u AND NOT EXISTS (SELECT FROM pg_publication_namespace"
-        "  WHERE pnpubid = prpubid AND pnnspid = c.relnamespace)",
-        locked ? "true" : "false", publication->oid, id);
+        " WHERE prpubid = %u AND prrelid = %u AND prqual IS NOT NULL AND NOT EXISTS"
+        " (SELECT FROM pg_publication_namespace WHERE pnpubid = prpubid AND pnnspid = "
+        "c.relnamespace)",
+        publication->oid, id);
+}
+
+/* Returns SQL for whether the column `a` of the table `c` is published, for free(). */
+static char *column_condition(const Connection *connection, const Publication *publication)
+{
+    const char *by_default = publication->has_generated ? "true" : "a.attgenerated = ''";
+
+    if (!has_schemas(connection))
+        return xstrdup(by_default);
+    return xprintf(
+        "NOT " SQL_IS_UNLISTED(
+            "%u") " AND (%s OR EXISTS (SELECT FROM pg_publication_rel"
+                  " WHERE prpubid = %u AND prattrs IS NOT NULL AND prrelid = ANY (" SQL_LINE ")))",
+        publication->oid, by_default, publication->oid);
 }
 
 Relation *publication_read_relation(Connection *connection, const SourceConfig *config, uint32_t id,
                                     bool locked, Error *error)
 {
     Publication publication;
-    PGresult *lists = NULL;
-    const char *columns;
+    PGresult *filter = NULL;
     Relation *relation;
+    char *columns;
 
     if (!publication_read(connection, config, &publication, error))
         return NULL;
-    if (has_schemas(connection)) {
-        lists = read_lists(connection, &publication, id, locked, error);
-        if (lists == NULL)
-            return NULL;
+    if (publication.oid == 0 && locked && config->publication_is_set) {
+        error_set(error, ERROR_USAGE,
+                  "there is no publication \"%s\" to say which columns may be read; create it, or "
+                  "name another in source.publication",
+                  config->publication);
+        return NULL;
     }
-    columns = publication.has_generated ? NULL : "a.attgenerated = ''";
-    if (PQntuples(lists) > 0 && !PQgetisnull(lists, 0, 0))
-        columns = PQgetvalue(lists, 0, 0);
+    if (locked && has_schemas(connection) &&
+        (filter = read_filter(connection, &publication, id, error)) == NULL)
+        return NULL;
+    columns = column_condition(connection, &publication);
     relation = relation_read(connection, &config->selection, id, columns, error);
-    if (relation != NULL && PQntuples(lists) > 0 && !PQgetisnull(lists, 0, 1))
-        relation->row_filter = xstrdup(PQgetvalue(lists, 0, 1));
-    PQclear(lists);
+    if (relation != NULL && PQntuples(filter) > 0)
+        relation->row_filter = xstrdup(PQgetvalue(filter, 0, 0));
+    PQclear(filter);
+    free(columns);
     return relation;
+}
+
+bool publication_find_filtered(Connection *connection, const Publication *publication,
+                               IdMap *tables, Error *error)
+{
+    PGresult *result;
+
+    if (!has_schemas(connection))
+        return true;
+    result = connection_query(
+        connection, error,
+        "SELECT c.oid FROM pg_class AS c WHERE c.relkind = 'r' AND EXISTS (SELECT FROM"
+        " pg_publication_rel WHERE prpubid = %u AND prqual IS NOT NULL) AND EXISTS (SELECT FROM"
+        " pg_publication_rel WHERE prpubid = %u AND prqual IS NOT NULL"
+        " AND prrelid = ANY (" SQL_LINE "))",
+        publication->oid, publication->oid);
+    for (int row = 0; row < PQntuples(result); row++)
+        id_map_add_id(tables, id_at(result, row, 0));
+    PQclear(result);
+    return result != NULL;
 }

@@ -1,4 +1,4 @@
-/* The publication through which pgoutput reads, and what it leaves of the selection. */
+/* The publication through which a plugin reads, and what it leaves of the selection. */
 #ifndef WALFERRY_SOURCE_PGOUTPUT_PUBLICATION_H
 #define WALFERRY_SOURCE_PGOUTPUT_PUBLICATION_H
 
@@ -49,8 +49,12 @@ bool publication_was_missed(const Connection *connection);
 bool publication_fail_as_missing(const SourceConfig *config, Error *error);
 
 /* Unselects the tables that the publication lacks, and sets the catalog's last members. */
-bool publication_narrow(Connection *connection, const SourceConfig *config, Catalog *catalog,
-                        Error *error) MUST_CHECK;
+bool publication_narrow(Connection *connection, const SourceConfig *config, bool for_pgoutput,
+                        Catalog *catalog, Error *error) MUST_CHECK;
+
+/* Adds the bare ids of the tables that have a row filter, or an ancestor with one. */
+bool publication_find_filtered(Connection *connection, const Publication *publication,
+                               IdMap *tables, Error *error) MUST_CHECK;
 
 /*
  * Describes a table with only the columns that are published. Printing a row filter would wait for

@@ -30,14 +30,21 @@ static TableNames choose_names(const SentRelation *sent, const Table *model)
 }
 
 /* Gives each cell that is selected the next column. Returns their number in `count`. */
-static bool number_columns(const Selection *selection, TableNames names, const SentRelation *sent,
+static bool number_columns(const Selection *selection, const Table *model, const SentRelation *sent,
                            const TableFacts *facts, Cell *cells, size_t *count, Error *error)
 {
+    TableNames names = choose_names(sent, model);
+
     *count = 0;
     for (size_t i = 0; i < sent->column_count; i++) {
         const SentColumn *column = &sent->columns[i];
-        bool excluded = facts->types[i].withheld ||
-                        !selection_has_column(selection, names.schema, names.name, column->name);
+        /* Under REPLICA IDENTITY FULL only the catalog knows the key. */
+        bool is_key = sent->identity != IDENTITY_FULL
+                          ? column->in_identity
+                          : table_is_key_column(model, table_find_column(model, column->name));
+        bool excluded =
+            facts->types[i].withheld ||
+            !selection_has_column(selection, names.schema, names.name, column->name, is_key);
 
         if (excluded && column->in_identity && sent->identity != IDENTITY_FULL)
             return selection_refuse_key(names.schema, names.name, column->name, error);
@@ -168,7 +175,7 @@ PublishedTable *published_table_new(const Selection *selection, const SentRelati
         return published;
     published->cell_count = sent->column_count;
     published->cells = xcalloc(sent->column_count, sizeof(Cell));
-    if (!number_columns(selection, names, sent, facts, published->cells, &count, error)) {
+    if (!number_columns(selection, model, sent, facts, published->cells, &count, error)) {
         published_table_free(published);
         return NULL;
     }
@@ -176,6 +183,9 @@ PublishedTable *published_table_new(const Selection *selection, const SentRelati
     if (table_is_leaf(published->table))
         follow_root_order(sent, model, count, published->cells);
     add_columns(sent, facts, model, count, published);
+    published->table->roster.kind = ROSTER_ORDERED;
+    for (size_t i = 0; i < sent->column_count; i++)
+        roster_add(&published->table->roster, 0, sent->columns[i].name);
     if (!facts->key_withheld && sent->identity != IDENTITY_NOTHING)
         add_key(sent, model, published);
     table_finish(published->table, published->table->key_count > 0 && model->key_needs_leaf);

@@ -15,6 +15,7 @@ from harness import Database, Pipeline, Topics, wait_until
 from harness.audit import Change, Witness
 from harness.daemon import Daemon, run_walferry
 from harness.debezium import WITHOUT_SCHEMAS, Connect
+from harness.process import Process
 from support.documented import blocks
 
 pytestmark = pytest.mark.slow
@@ -119,6 +120,14 @@ def wait_for_records(pipeline: Pipeline, more: int) -> None:
     wait_until(lambda: total() >= goal, f"{more} more records", 180)
 
 
+def end_load(db: Database, load: Process) -> None:
+    load.require_running()
+    load.kill()
+    writers = """SELECT count(*) FROM pg_stat_activity
+                 WHERE datname = current_database() AND application_name = 'pgbench'"""
+    wait_until(lambda: db.value(writers) == 0, "the load to end")
+
+
 def confirmed(db: Database, slot: str) -> str:
     return str(db.slot(slot)["confirmed_flush_lsn"])
 
@@ -180,13 +189,67 @@ def test_takeover_misses_nothing(
         db.sql("SELECT pg_drop_replication_slot(%s)", [their_slot])
 
     wait_for_records(pipeline, 1000)
-    load.require_running()
-    load.kill()
-    writers = """SELECT count(*) FROM pg_stat_activity
-                 WHERE datname = current_database() AND application_name = 'pgbench'"""
-    wait_until(lambda: db.value(writers) == 0, "the load to end")
+    end_load(db, load)
     run_walferry("wait", *config)
 
     records = list(published(pipeline.kafka, pipeline.prefix, wrapped))
     check_no_gap(witness.changes(), records)
     check_keys_stay(records, wrapped)
+
+
+OUTBOX = """CREATE TABLE outbox (id bigserial PRIMARY KEY, aggregatetype text NOT NULL,
+                                 aggregateid text NOT NULL, payload text)"""
+# The row is gone when its transaction commits, so only the WAL has the message.
+OUTBOX_LOAD = r"""
+\set id random(1, 30)
+BEGIN;
+INSERT INTO outbox VALUES (DEFAULT, 't' || :id % 2, 'é' || :id, json_build_object('n', :id));
+DELETE FROM outbox WHERE id = currval('outbox_id_seq');
+COMMIT;
+"""
+
+
+def test_takeover_of_an_outbox_misses_nothing(
+    pipeline: Pipeline, scratch: Path, cleanup: ExitStack
+) -> None:
+    db = pipeline.db
+    db.sql(OUTBOX)
+    topic = pipeline.prefix + ".public.${routedByValue}"
+    settings = {
+        "publication.name": "dbz_publication",
+        "topic.creation.default.partitions": PARTITIONS,
+        "transforms": "outbox",
+        "transforms.outbox.type": "io.debezium.transforms.outbox.EventRouter",
+        "transforms.outbox.route.topic.replacement": topic,
+    }
+    worker = cleanup.enter_context(Connect(scratch, pipeline.brokers))
+    worker.add(db, pipeline.prefix, settings).wait_until_streaming()
+    witness = Witness(db)
+    (script := scratch / "load.sql").write_text(OUTBOX_LOAD)
+    load = db.start_pgbench("-n", "-R300", "-T600", "-f", script)
+    cleanup.callback(load.kill)
+    wait_for_records(pipeline, 500)
+    earlier = confirmed(db, pipeline.slot)
+    wait_until(lambda: confirmed(db, pipeline.slot) != earlier, "Debezium to advance the slot")
+    worker.kill()
+    wait_until(lambda: not db.slot(pipeline.slot)["active"], "the slot to be free")
+
+    path = write_config(scratch / "walferry.ini", pipeline, wrapped=True, copied_slot=False)
+    path.write_text(f"{path.read_text()}[outbox]\ntables = outbox\ntopic = {topic}\n")
+    run_walferry("init", "-c", path, "--adopt")
+    pipeline.daemons.append(Daemon(["run", "-c", path], scratch / "walferry.log"))
+    wait_for_records(pipeline, 1000)
+    end_load(db, load)
+    run_walferry("wait", "-c", path)
+
+    committed = [int(dict(c.values)["id"]) for c in witness.changes() if c.op == "insert"]
+    ids, forms = defaultdict(list), defaultdict(lambda: defaultdict(set))
+    for record in pipeline.kafka.read(*(pipeline.topic(f"t{n}") for n in (0, 1))):
+        ours = len(record.headers) == 1  # Debezium adds headers that name its task.
+        ids[ours].append(int(dict(record.headers)["id"] or b""))
+        forms[ours][record.key].add((record.topic, record.partition, record.value))
+    first = committed.index(min(ids[True]))
+    assert sorted(ids[True]) == committed[first:]
+    assert first > 0
+    assert set(committed[:first]) <= set(ids[False])
+    assert forms[True] == forms[False]

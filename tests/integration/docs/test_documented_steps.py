@@ -86,7 +86,7 @@ def test_the_listed_packages_hold_every_library(page: str) -> None:
     """This machine has more installed than the page lists, so a build could not tell."""
     (line,) = (c for _, text in blocks(page) for c in commands(text) if "apt-get" in c)
     (libraries,) = re.findall(r"^LIBRARIES := (.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)
-    for library in libraries.split():
+    for library in libraries.replace("libcrypto", "libssl").split():
         assert re.search(rf"\b(lib)?{library}(1g)?-dev\b", line), f"{page} lacks {library}"
 
 

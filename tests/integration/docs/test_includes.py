@@ -20,7 +20,7 @@ LAYERS = {
         {"catalog", "sink", "transform"},
         {"source", "record"},
         {"position", "subscribe"},
-        {"snapshot"},
+        {"snapshot", "privacy"},
         {"drift"},
         {"session"},
         {"pipeline", "doctor", "verify"},

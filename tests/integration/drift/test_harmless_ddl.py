@@ -1,11 +1,8 @@
 """With our plugin, DDL that changes no row causes no copy and no mark."""
 
-import shutil
-
 import pytest
 
 from harness.installation import clean_environment
-from harness.paths import BUILD
 from harness.process import run as run_program
 from support.migrating import ITEM, LOG, assert_right, copies, ops, run, stale, start
 
@@ -52,19 +49,6 @@ def test_harmless_ddl_causes_no_copy(pipeline, db):
         assert_right(pipeline, table)
     # A USING clause cannot be seen, so the one rewrite that is taken on trust is reported.
     assert 'column "id" of table "public"."item" was widened' in daemon.log
-
-
-@pytest.fixture
-def peers(installation):
-    """Adds Debian's pg_repack and pg_partman to the server, and returns their programs' folder."""
-    tree = BUILD / "peers" / "usr"
-    own = tree / "lib" / "postgresql" / str(installation.major)
-    if installation.pg_config != "pg_config" or not (own / "bin" / "pg_repack").exists():
-        pytest.skip("pg_repack and pg_partman are there only for Debian's server")
-    shutil.copy(own / "lib" / "pg_repack.so", installation.pkglibdir)
-    extensions = tree / "share" / "postgresql" / str(installation.major) / "extension"
-    shutil.copytree(extensions, installation.sharedir / "extension", dirs_exist_ok=True)
-    return own / "bin"
 
 
 def test_pg_repack_causes_no_copy(peers, pipeline, db, scratch):

@@ -78,9 +78,11 @@ def test_text_says_what_json_says(pipeline: Pipeline) -> None:
 
 
 def test_the_manual_lists_every_finding_and_each_has_a_test() -> None:
-    sources = [*ROOT.glob("consumer/doctor/*.c"), ROOT / "consumer/catalog/hazards.c"]
+    others = ("catalog/hazards.c", "privacy/audit.c", "session/rules_check.c")
+    sources = [*ROOT.glob("consumer/doctor/*.c"), *(ROOT / "consumer" / name for name in others)]
     source = "".join(path.read_text() for path in sources)
-    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/test_doctor*.py"))
+    files = ("**/test_doctor*.py", "integration/hiding/*.py", "integration/shaping/*.py")
+    tests = "".join(path.read_text() for name in files for path in ROOT.glob(f"tests/{name}"))
     ids = set(re.findall(r'(?<!= )"([a-z]+(?:-[a-z]+)+)"', source))
     assert ids, "found none of the doctor's sources"
     assert ids == set(re.findall(r"^\| `(\S+)` \| (?:error|warning)", manual(), re.M))

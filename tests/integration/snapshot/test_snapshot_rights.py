@@ -112,13 +112,13 @@ def test_a_new_empty_table_needs_no_right(pipeline, db, role):
 def test_a_closed_working_table_stops_nothing(pipeline, db, role):
     """It joins the selection with its rows, cannot be read, and is dropped."""
     fill(db, 1)
-    db.sql(f"GRANT SELECT ON item TO {role}; CREATE SCHEMA repack; CREATE SCHEMA audit")
+    db.sql(f"GRANT SELECT ON item TO {role}; CREATE SCHEMA work; CREATE SCHEMA audit")
     pipeline.settings["source.exclude_tables"] = "audit.*"
     daemon = pipeline.start()
     fill(db, 5, table="audit.table_1")
-    db.sql("ALTER TABLE audit.table_1 SET SCHEMA repack")
+    db.sql("ALTER TABLE audit.table_1 SET SCHEMA work")
     daemon.wait_for_log("is stale")
-    db.sql("DROP TABLE repack.table_1; INSERT INTO item VALUES (2)")
+    db.sql("DROP TABLE work.table_1; INSERT INTO item VALUES (2)")
     wait_until(lambda: stale_list(pipeline) == [], "the mark to go")
     pipeline.wait()
     pipeline.assert_mirrors("item")

@@ -8,7 +8,7 @@ import pytest
 from harness import Installation, Postgres
 from harness.paths import ROOT
 from harness.process import run
-from support import migrating
+from support import hiding, migrating
 from support.copying import await_op, copied_rows, fill, stored_copy
 from support.debezium_cases import create_type_tables, fill_type_tables, parse
 
@@ -92,6 +92,35 @@ def test_a_copy_that_the_released_daemon_began_goes_on(released_daemon, pipeline
     assert 0 < stored_copy(pipeline, "item").rows < 20_000
     pipeline.spawn("run", "--set", "snapshot.chunk_size=8kB")
     assert sorted(row["id"] for row in copied_rows(pipeline, "item")) == list(range(1, 20_001))
+
+
+@pytest.mark.timeout(600)
+def test_a_publication_that_the_release_ignored_drops_no_table(
+    released_daemon, pipeline, db, monkeypatch
+):
+    db.psql(migrating.ITEM + migrating.LOG + "CREATE PUBLICATION shop FOR TABLE item")
+    with monkeypatch.context() as patch:
+        patch.setenv("WALFERRY_BIN", released_daemon)
+        migrating.start(pipeline, source__publication="shop").stop()
+    assert "remove the setting to go on as before" in pipeline.command("run", expect=2).stderr
+    migrating.start(pipeline, source__exclude_tables="public.log")
+
+
+@pytest.mark.parametrize("setting", ["source.include_columns", "source.publication"])
+def test_the_released_plugin_is_refused_what_it_cannot_hide(released_server, new_pipeline, setting):
+    pipeline = new_pipeline(released_server.admin)
+    pipeline.db.psql(migrating.ITEM + "CREATE PUBLICATION v FOR TABLE item")
+    pipeline.settings[setting] = "v"
+    assert setting in pipeline.command("run", expect=2).stderr
+
+
+def test_a_rule_follows_a_rename_through_the_released_plugin(released_server, new_pipeline):
+    pipeline = new_pipeline(released_server.admin)
+    pipeline.db.psql(hiding.CARD)
+    migrating.start(pipeline, source__exclude_columns="card.pin")
+    migrating.run(pipeline, "ALTER TABLE card RENAME pin TO code; UPDATE card SET owner = 'bob'")
+    assert hiding.leaks(pipeline) == []
+    migrating.assert_right(pipeline, "card", "SELECT id, owner FROM card")
 
 
 def test_migrations_are_followed_through_the_released_plugin(released_server, new_pipeline):

@@ -54,7 +54,10 @@ def test_patterns_columns_and_operations(pipeline: Pipeline) -> None:
         ("users", "insert", {}, {"id": 1, "name": "ann"}),
         ("users", "update", {"id": 1, "name": "ann"}, {"id": 1, "name": "bea"}),
     ]
-    assert not [r for r in records if re.search(b"secret|password|pin_hash", r.value or b"")]
+    assert not [r for r in records if b"secret" in (r.value or b"")]
+    # The state has the names, so that a rule can follow its column.
+    naming = {r.topic for r in records if re.search(b"password|pin_hash", r.value or b"")}
+    assert naming == {f"{pipeline.prefix}-state"}
     assert sorted(re.findall(r"the pattern (\S+) in (\S+) matches no", daemon.log)) == [
         ("leaf", "source.tables"),
         ("nothing.*", "source.exclude_tables"),

@@ -22,3 +22,5 @@ SELECT peek('operations', '');
 SELECT peek('max_row_bytes', '0');
 SELECT peek('max_row_bytes', '536870913');
 SELECT peek('max_row_bytes', '99999999999999999999');
+SELECT peek('publication', '');
+SELECT peek('publication', 'shop', 'table_changes', 'on');

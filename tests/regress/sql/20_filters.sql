@@ -20,10 +20,27 @@ SELECT peek();
 SELECT peek('tables', 'audit.*', 'message_prefixes', 'out.*');
 SELECT peek('exclude_tables', 'log', 'exclude_columns', 'users.sec*', 'operations', 'update, truncate');
 SELECT peek('tables', 'nothing');
+-- An allow-list keeps the key, and leaves other tables whole.
+SELECT peek('include_columns', 'users.name', 'operations', 'insert');
 -- A key column cannot be excluded, unless its table is.
 SELECT peek('exclude_columns', 'id');
 \echo :SQLSTATE
 SELECT changes('exclude_columns', 'id', 'exclude_tables', 'users');
+
+-- A publication counts as it was at each change, and must have been there.
+INSERT INTO users VALUES (3, 'early', 'hush');
+CREATE PUBLICATION regress_shop FOR TABLE users WITH (publish = 'insert');
+SELECT peek('publication', 'regress_shop');
+\echo :SQLSTATE
+SELECT changes('tables', 'nothing');
+INSERT INTO users VALUES (4, 'listed', 'hush');
+INSERT INTO audit.log VALUES ('unlisted');
+DELETE FROM users;
+ALTER PUBLICATION regress_shop SET TABLE audit.log;
+INSERT INTO users VALUES (5, 'unlisted', 'hush');
+INSERT INTO audit.log VALUES ('listed');
+DROP PUBLICATION regress_shop;
+SELECT changes('publication', 'regress_shop');
 
 -- Origins
 SELECT FROM pg_replication_origin_create('regress_east');

@@ -1,0 +1,689 @@
+/*
+ * Keeps the lineages up to date, from descriptions in the stream and from looks at the catalog.
+ *
+ * A look is ahead of the stream, so the two can show names in any order. That does no harm, since a
+ * name is only ever added, and a lineage with more names only hides more.
+ */
+#include "privacy/follow.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "config/shaping.h"
+#include "postgres/open_transactions.h"
+#include "privacy/identify.h"
+
+/* docs/guides/hiding-data.md states the first limit. */
+enum { MAX_DROPPED_MODELS = 1000, MAX_KNOWN_TABLES = 200000 };
+
+/* The lineage with this id lists the old tables. */
+enum { OLD_TABLES = 0 };
+
+/* The tables in which a column of this name has had a rule. */
+typedef struct Models {
+    char *name; /* first, for NameMap */
+    Treatment strictest;
+    IdMap ids;
+} Models;
+
+static void free_known(void *pointer)
+{
+    KnownTable *known = pointer;
+
+    shape_clear(&known->streamed.shape);
+    shape_clear(&known->copied.shape);
+    free(known);
+}
+
+void follow_forget_known(Rulebook *book)
+{
+    id_map_clear(&book->known, free_known);
+}
+
+KnownTable *follow_known(Rulebook *book, uint32_t id)
+{
+    KnownTable *known = id_map_find(&book->known, id);
+
+    if (known == NULL) {
+        known = xcalloc(1, sizeof(*known));
+        known->id = id;
+        id_map_add(&book->known, known);
+    }
+    return known;
+}
+
+void follow_forget_models(Rulebook *book)
+{
+    Models **all = (Models **)name_map_items(&book->models);
+
+    for (size_t i = 0; i < book->models.count; i++)
+        id_map_clear(&all[i]->ids, free);
+    free(all);
+    name_map_clear(&book->models);
+}
+
+/* An unquoted name in [keys] is folded, so one that differs only by case is meant too. */
+static bool is_chosen(const char *choice, const ColumnLineage *column)
+{
+    ColumnName name;
+
+    while (choice != NULL && key_choice_next(&choice, &name)) {
+        for (size_t i = 0; i < column->n_names; i++) {
+            if (strcasecmp(column->names[i], name.text) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Judges the columns anew, and lists the table as a model. Returns whether that changed it. */
+static bool review(Rulebook *book, Lineage *lineage)
+{
+    TableNames names = lineage_names(lineage);
+    const char *choice = key_choice_of(&book->config->sink, names.schema, names.name);
+    bool changed = false;
+
+    for (size_t i = 0; i < lineage->n_columns; i++) {
+        ColumnLineage *column = lineage->columns[i];
+        Treatment treatment = lineage_judge_column(book->config, lineage, names, column).treatment;
+        bool is_ruled = treatment != TREAT_PUBLISH || is_chosen(choice, column);
+
+        changed |= is_ruled != (bool)column->is_ruled;
+        column->is_ruled = is_ruled;
+        for (size_t k = 0; treatment != TREAT_PUBLISH && !lineage->is_leaf && k < column->n_names;
+             k++) {
+            Models *models = name_map_obtain(&book->models, column->names[k], sizeof(*models));
+
+            models->strictest = treatment > models->strictest ? treatment : models->strictest;
+            id_map_add_id(&models->ids, lineage->id);
+        }
+    }
+    return changed;
+}
+
+static void save(Rulebook *book, Lineage *lineage)
+{
+    KnownTable *known = follow_known(book, lineage->id);
+
+    lineage_trim(book->config, lineage);
+    (void)review(book, lineage);
+    (void)state_change_lineage(book->state, lineage->id);
+    known->streamed.description = known->copied.description = 0;
+}
+
+static bool set_flag(protobuf_c_boolean *flag, bool value)
+{
+    bool changed = (bool)*flag != value;
+
+    *flag = value;
+    return changed;
+}
+
+static bool is_key_name(const Table *table, const char *name)
+{
+    return table_is_key_column(table, table_find_column(table, name));
+}
+
+/* Whether a rule matches the table by its present names. */
+static bool is_concerned(const Config *config, const Table *table)
+{
+    if (selection_spares_repack(&config->source.selection, table->schema, table->name))
+        return false;
+    for (size_t i = 0; i < table->roster.count; i++) {
+        if (rules_judge(config, table_names(table), table->roster.columns[i].name, true, true)
+                .treatment != TREAT_PUBLISH)
+            return true;
+    }
+    return rules_list_columns(config, table->schema, table->name) ||
+           key_choice_of(&config->sink, table->schema, table->name) != NULL;
+}
+
+static bool note_names(Lineage *lineage, const Table *table)
+{
+    bool changed = lineage_add_table_name(lineage, table_names(table), true);
+
+    return set_flag(&lineage->is_leaf, table_is_leaf(table)) || changed;
+}
+
+/* The roster's numbers count from 1 in its own order if it has none. */
+static bool note_columns(Lineage *lineage, const Table *table, Lsn at)
+{
+    bool is_first = lineage->n_columns == 0;
+    bool changed = false;
+
+    for (size_t i = 0; i < table->roster.count; i++) {
+        const RosterColumn *listed = &table->roster.columns[i];
+        uint32_t number = listed->number != 0 ? listed->number : (uint32_t)i + 1;
+        ColumnLineage *column = lineage_find_column(lineage, number);
+
+        if (column == NULL) {
+            column = lineage_add_column(lineage, number, at);
+            column->is_founding = is_first;
+        }
+        changed |= column_add_name(column, listed->name);
+        changed |= set_flag(&column->is_key, is_key_name(table, listed->name));
+    }
+    return changed;
+}
+
+/* Only a look can tell that a column is gone, since a description may be older than the lineage. */
+static void note_looked(Rulebook *book, const Look *look, const Looked *looked)
+{
+    const Roster *roster = &looked->table->roster;
+    Lineage *lineage = state_find_lineage(book->state, looked->table->id);
+    bool changed = lineage == NULL || lineage->gone_at != 0;
+    size_t place = 0;
+
+    if (lineage == NULL)
+        lineage = state_change_lineage(book->state, looked->table->id);
+    lineage->gone_at = 0;
+    changed |= note_names(lineage, looked->table);
+    changed |= note_columns(lineage, looked->table, look->ended_at);
+    for (uint32_t number = 1; number <= looked->last_number; number++) {
+        ColumnLineage *column = lineage_find_column(lineage, number);
+        bool exists = place < roster->count && roster->columns[place].number == number;
+
+        if (column == NULL)
+            column = lineage_add_column(lineage, number, look->ended_at);
+        changed |= exists != (column->gone_at == 0);
+        if (exists || column->gone_at == 0)
+            column->gone_at = exists ? 0 : look->ended_at;
+        if (exists)
+            changed |= set_flag(&column->is_unsent, looked->columns[place++].is_unsent);
+    }
+    if (changed)
+        save(book, lineage);
+}
+
+static bool roster_has_column(const Roster *roster, const ColumnLineage *column)
+{
+    for (size_t i = 0; i < roster->count; i++) {
+        if (column_has_name(column, roster->columns[i].name))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * A copy that was made at any time has the founding columns, unless they were dropped before. A
+ * shadow table is made to be altered, and may have lost a few by the time that it is seen.
+ */
+static bool has_its_columns(const Roster *roster, const Lineage *model)
+{
+    size_t count = 0;
+    size_t missing = 0;
+
+    for (size_t i = 0; i < model->n_columns; i++) {
+        const ColumnLineage *column = model->columns[i];
+
+        if (column->is_founding && column->gone_at == 0 && !column->is_unsent) {
+            count++;
+            missing += !roster_has_column(roster, column);
+        }
+    }
+    return missing <= count / 4;
+}
+
+static Treatment judge_by_name(const Config *config, const Lineage *lineage, TableNames names,
+                               const char *name, bool is_key)
+{
+    Ruling ruling = lineage_judge_name(config, lineage, names, name, is_key);
+
+    for (size_t i = 0; lineage != NULL && i < lineage->n_columns; i++) {
+        if (column_has_name(lineage->columns[i], name))
+            ruling = stricter_ruling(
+                ruling, lineage_judge_column(config, lineage, names, lineage->columns[i]));
+    }
+    return ruling.treatment;
+}
+
+/* This steps through the pairs of a place in a roster and a table with a rule for its name. */
+typedef struct Search {
+    bool spares_old;
+    size_t place;
+    uint32_t id;
+} Search;
+
+/* An old table takes over rules only along with a name, as when it is attached or swapped in. */
+static const Lineage *next_model(Rulebook *book, const Table *table, Search *search)
+{
+    const Config *config = book->config;
+    const Lineage *own = state_find_lineage(book->state, table->id);
+    bool needs_name = search->spares_old && id_map_find(&book->old_tables, table->id) != NULL;
+
+    if (selection_spares_repack(&config->source.selection, table->schema, table->name))
+        return NULL;
+    for (; search->place < table->roster.count; search->place++, search->id = 0) {
+        const char *name = table->roster.columns[search->place].name;
+        const Models *models = name_map_find(&book->models, name);
+        Treatment has =
+            models != NULL ? judge_by_name(config, own, table_names(table), name, false) : 0;
+        const uint32_t *id;
+
+        while (models != NULL && has < models->strictest &&
+               (id = id_map_next(&models->ids, search->id)) != NULL) {
+            const Lineage *model = state_find_lineage(book->state, search->id = *id);
+
+            if (model != NULL && model != own &&
+                (!needs_name || lineage_has_table_name(model, table_names(table))) &&
+                has_its_columns(&table->roster, model) &&
+                judge_by_name(config, model, lineage_names(model), name, true) > has)
+                return model;
+        }
+    }
+    return NULL;
+}
+
+const Lineage *follow_find_model(Rulebook *book, const Table *table)
+{
+    return next_model(book, table, &(Search){0});
+}
+
+static bool has_model(Rulebook *book, const Table *table)
+{
+    return next_model(book, table, &(Search){.spares_old = true}) != NULL;
+}
+
+/* Only the names that the two have now decide which columns are the same. */
+static bool take_column_names(Lineage *heir, const Roster *roster, const ColumnLineage *from)
+{
+    bool changed = false;
+
+    for (size_t place = 0; place < roster->count; place++) {
+        const RosterColumn *listed = &roster->columns[place];
+
+        for (size_t i = 0; column_has_name(from, listed->name) && i < heir->n_columns; i++) {
+            ColumnLineage *column = heir->columns[i];
+
+            if (listed->number != 0 ? column->number != listed->number
+                                    : !column_has_name(column, listed->name))
+                continue;
+            for (size_t k = 0; k < from->n_names; k++)
+                changed |= column_add_name(column, from->names[k]);
+        }
+    }
+    return changed;
+}
+
+static void take_over_rules(Rulebook *book, const Table *table, Lineage *heir)
+{
+    Search search = {.spares_old = true};
+    const Lineage *model;
+
+    while ((model = next_model(book, table, &search)) != NULL) {
+        bool changed = false;
+
+        for (size_t i = 0; i < model->n_names; i++)
+            changed |= lineage_add_table_name(
+                heir, (TableNames){model->names[i]->schema, model->names[i]->name, "", ""}, false);
+        for (size_t i = 0; i < model->n_columns; i++) {
+            if (model->columns[i]->is_ruled)
+                changed |= take_column_names(heir, &table->roster, model->columns[i]);
+        }
+        if (changed)
+            save(book, heir);
+    }
+}
+
+static uint64_t hash_name(const char *name)
+{
+    return hash_text(HASH_START, name);
+}
+
+static void remember_look(Rulebook *book, const Look *look, const Looked *looked)
+{
+    const Table *table = looked->table;
+    KnownTable *known = follow_known(book, table->id);
+    uint32_t *key;
+    size_t count;
+    Error ignored;
+
+    known->looked_at = look->began_at;
+    known->all_names = known->sent_names = hash_text(hash_name(table->schema), table->name);
+    for (size_t i = 0; i < table->roster.count; i++) {
+        known->all_names += hash_name(table->roster.columns[i].name);
+        known->sent_names +=
+            looked->columns[i].is_unsent ? 0 : hash_name(table->roster.columns[i].name);
+    }
+    known->key_is_unique = follow_find_key(book, table, &key, &count, &ignored) &&
+                           looked_is_unique(looked, key, count);
+    free(key);
+}
+
+static void note_concerned(Rulebook *book, const Look *look)
+{
+    for (size_t i = 0; i < look->count; i++) {
+        if (state_find_lineage(book->state, look->tables[i].table->id) == NULL &&
+            is_concerned(book->config, look->tables[i].table))
+            note_looked(book, look, &look->tables[i]);
+    }
+}
+
+/* The models come up to date first, since a copy has the names that they have now. */
+static void take_look(Rulebook *book, const Look *look, bool rules_are_new)
+{
+    for (size_t i = 0; i < look->count; i++) {
+        if (state_find_lineage(book->state, look->tables[i].table->id) != NULL)
+            note_looked(book, look, &look->tables[i]);
+    }
+    if (!rules_are_new)
+        note_concerned(book, look);
+    for (size_t i = 0; i < look->count; i++) {
+        const Table *table = look->tables[i].table;
+
+        if (has_model(book, table)) {
+            note_looked(book, look, &look->tables[i]);
+            take_over_rules(book, table, state_find_lineage(book->state, table->id));
+        }
+    }
+    if (rules_are_new)
+        note_concerned(book, look);
+    for (size_t i = 0; i < look->count; i++)
+        remember_look(book, look, &look->tables[i]);
+}
+
+static int compare_drops(const void *a, const void *b)
+{
+    Lsn first = (*(const Lineage *const *)a)->gone_at;
+    Lsn second = (*(const Lineage *const *)b)->gone_at;
+
+    return (first < second) - (first > second);
+}
+
+/* Once the stream has passed its drop, a table matters only as a model. */
+static void forget_dropped(Rulebook *book)
+{
+    State *state = book->state;
+    const Lineage **models = xcalloc(state->lineages.count, sizeof(Lineage *));
+    const Lineage *lineage;
+    size_t count = 0;
+
+    for (uint32_t id = 0; (lineage = state_next_lineage(state, id)) != NULL;) {
+        id = lineage->id;
+        if (lineage->gone_at == 0 || lineage->gone_at > state->position.lsn)
+            continue;
+        if (lineage->is_leaf)
+            state_remove_lineage(state, id);
+        else
+            models[count++] = lineage;
+    }
+    qsort(models, count, sizeof(Lineage *), compare_drops);
+    while (count > MAX_DROPPED_MODELS)
+        state_remove_lineage(state, models[--count]->id);
+    free(models);
+}
+
+static bool note_drop(Rulebook *book, uint32_t id, Lsn at)
+{
+    Lineage *lineage = state_find_lineage(book->state, id);
+
+    if (lineage == NULL || lineage->gone_at != 0)
+        return false;
+    lineage->gone_at = at;
+    save(book, lineage);
+    return true;
+}
+
+void rulebook_note_drop(Rulebook *book, uint32_t id, Lsn at)
+{
+    if (book->is_in_use && note_drop(book, id, at))
+        forget_dropped(book);
+}
+
+/*
+ * A new rule is meant for the columns that have its names now, so the earlier names of the others
+ * go. A lineage that no rule concerns any more goes too.
+ */
+static void follow_new_rules(Rulebook *book, Lineage *lineage)
+{
+    bool is_ruled =
+        lineage_judge_name(book->config, lineage, lineage_names(lineage), "", false).treatment !=
+        TREAT_PUBLISH;
+
+    for (size_t i = 0; i < lineage->n_columns; i++) {
+        if (!lineage->columns[i]->is_ruled)
+            column_forget_names(lineage->columns[i]);
+    }
+    save(book, lineage);
+    for (size_t i = 0; i < lineage->n_columns; i++)
+        is_ruled |= lineage->columns[i]->is_ruled;
+    if (!is_ruled)
+        state_remove_lineage(book->state, lineage->id);
+}
+
+static void read_old_tables(Rulebook *book, const Lineage *list)
+{
+    uint32_t id = 0;
+
+    id_map_clear(&book->old_tables, free);
+    for (size_t i = 0; list != NULL && i < list->n_old_tables; i++)
+        id_map_add_id(&book->old_tables, id += list->old_tables[i]);
+}
+
+static void store_old_tables(Rulebook *book, const Look *look)
+{
+    Lineage *list = state_change_lineage(book->state, OLD_TABLES);
+
+    list->rules = rules_hash(book->config);
+    list->n_old_tables = look->count;
+    list->old_tables = xrealloc(list->old_tables, look->count, sizeof(uint32_t));
+    for (size_t i = 0; i < look->count; i++)
+        list->old_tables[i] =
+            look->tables[i].table->id - (i > 0 ? look->tables[i - 1].table->id : 0);
+    read_old_tables(book, list);
+}
+
+void follow_first_look(Rulebook *book, const Look *look)
+{
+    const Lineage *list = state_find_lineage(book->state, OLD_TABLES);
+    bool rules_are_new = list == NULL || list->rules != rules_hash(book->config);
+    Lineage *lineage;
+
+    read_old_tables(book, list);
+    for (uint32_t id = 0; (lineage = state_next_lineage(book->state, id)) != NULL;) {
+        id = lineage->id;
+        if (look_find(look, id) == NULL)
+            (void)note_drop(book, id, look->ended_at);
+        if (rules_are_new)
+            follow_new_rules(book, lineage);
+        else if (review(book, lineage))
+            (void)state_change_lineage(book->state, id);
+    }
+    take_look(book, look, rules_are_new);
+    if (rules_are_new)
+        store_old_tables(book, look);
+    forget_dropped(book);
+    book->models_looked_at = look->began_at;
+}
+
+/* Looks at one table, and at all models if asked. With `follows`, the table gets a lineage. */
+static bool look_again(Rulebook *book, uint32_t id, uint64_t xid, bool with_models, bool follows,
+                       Error *error)
+{
+    Buffer ids = {0};
+    const Lineage *model = NULL;
+    Look look;
+    bool ok;
+
+    buffer_printf(&ids, "%u", id);
+    while (with_models &&
+           (model = state_next_lineage(book->state, model ? model->id : 0)) != NULL) {
+        if (!model->is_leaf && model->gone_at == 0)
+            buffer_printf(&ids, ",%u", model->id);
+    }
+    ok = (xid == 0 || open_transactions_await_visible(
+                          book->connection, xid, book->config->source.allow_synchronous, error)) &&
+         look_take(book->connection, book->publication, buffer_text(&ids), &look, error);
+    for (char *rest = (char *)ids.data; ok && *rest != '\0'; rest += *rest == ',') {
+        uint32_t asked = (uint32_t)strtoul(rest, &rest, 10);
+
+        if (look_find(&look, asked) == NULL && (asked != id || xid != 0))
+            (void)note_drop(book, asked, look.ended_at);
+    }
+    buffer_free(&ids);
+    if (!ok)
+        return false;
+    if (follows && look_find(&look, id) != NULL)
+        note_looked(book, &look, look_find(&look, id));
+    take_look(book, &look, false);
+    follow_known(book, id)->looked_at = look.began_at;
+    if (with_models)
+        book->models_looked_at = look.began_at;
+    look_free(&look);
+    return true;
+}
+
+/* Whether the last look saw the table with these names, and so compared it with the models. */
+static bool was_seen(const KnownTable *known, const Table *table)
+{
+    uint64_t names = hash_text(hash_name(table->schema), table->name);
+
+    for (size_t i = 0; i < table->roster.count; i++)
+        names += hash_name(table->roster.columns[i].name);
+    return names == known->all_names || names == known->sent_names;
+}
+
+/*
+ * A name goes to the one column that it can belong to. A name that a rule may concern goes to all
+ * of them, so that the rule follows whichever it was.
+ */
+static bool learn_name(Rulebook *book, const Identification *found, Lineage *lineage, size_t place)
+{
+    const char *name = found->roster->columns[place].name;
+    bool matters =
+        name_map_find(&book->models, name) != NULL ||
+        lineage_judge_name(book->config, lineage, lineage_names(lineage), name, true).treatment !=
+            TREAT_PUBLISH;
+    size_t candidates = 0;
+    bool changed = false;
+
+    for (size_t i = 0; i < lineage->n_columns; i++) {
+        if (may_be_at(found, i, place) && column_has_name(lineage->columns[i], name))
+            return false;
+        candidates += may_be_at(found, i, place);
+    }
+    for (size_t i = 0; (candidates == 1 || matters) && i < lineage->n_columns; i++) {
+        if (may_be_at(found, i, place))
+            changed |= column_add_name(lineage->columns[i], name);
+    }
+    return changed;
+}
+
+/* No look will ever show the columns that a dropped table gained at its end. */
+static bool learn_last_columns(Lineage *lineage, const Roster *roster, Lsn at)
+{
+    size_t known = 0;
+    bool changed = false;
+
+    for (size_t i = 0; i < lineage->n_columns; i++)
+        known += lineage->columns[i]->gone_at == 0 || at <= lineage->columns[i]->gone_at;
+    for (size_t place = known; lineage->gone_at != 0 && place < roster->count; place++) {
+        uint32_t last =
+            lineage->n_columns > 0 ? lineage->columns[lineage->n_columns - 1]->number : 0;
+
+        changed =
+            column_add_name(lineage_add_column(lineage, last + 1, at), roster->columns[place].name);
+    }
+    return changed;
+}
+
+static bool learn_names(Rulebook *book, Lineage *lineage, const Roster *roster, Lsn at)
+{
+    bool changed = learn_last_columns(lineage, roster, at);
+    Identification found = identify(book->config, lineage, roster, at);
+
+    for (size_t place = 0; !found.is_exact && place < roster->count; place++)
+        changed |= learn_name(book, &found, lineage, place);
+    identification_free(&found);
+    return changed;
+}
+
+/* Without numbers, a lineage is of use only if it is as new as the description. */
+static bool needs_look(Rulebook *book, const Table *table, const Lineage *lineage, Lsn at)
+{
+    const KnownTable *known = follow_known(book, table->id);
+
+    if (table->roster.kind == ROSTER_NUMBERED)
+        return known->looked_at == 0 &&
+               key_choice_of(&book->config->sink, table->schema, table->name) != NULL;
+    return lineage == NULL ||
+           (lineage->gone_at == 0 && (at > known->looked_at || !was_seen(known, table)));
+}
+
+bool follow_description(Rulebook *book, const Table *table, Lsn at, uint64_t xid, Error *error)
+{
+    bool is_numbered = table->roster.kind == ROSTER_NUMBERED;
+    uint64_t awaited = is_numbered ? 0 : xid;
+    Lineage *lineage;
+    bool changed = false;
+
+    if (book->known.count > MAX_KNOWN_TABLES)
+        follow_forget_known(book);
+    if (rules_hide_columns(book->config) && !was_seen(follow_known(book, table->id), table) &&
+        !look_again(book, table->id, awaited, at > book->models_looked_at, false, error))
+        return false;
+    lineage = state_find_lineage(book->state, table->id);
+    if (lineage == NULL && !is_concerned(book->config, table) && !has_model(book, table))
+        return true;
+    if (needs_look(book, table, lineage, at) &&
+        !look_again(book, table->id, awaited, false, true, error))
+        return false;
+    lineage = state_find_lineage(book->state, table->id);
+    if (lineage == NULL) {
+        lineage = state_change_lineage(book->state, table->id);
+        lineage->gone_at = is_numbered ? 0 : follow_known(book, table->id)->looked_at;
+        changed = note_columns(lineage, table, at);
+    }
+    changed |= note_names(lineage, table);
+    if (is_numbered)
+        changed |= note_columns(lineage, table, at);
+    else if (table->roster.kind == ROSTER_ORDERED)
+        changed |= learn_names(book, lineage, &table->roster, at);
+    if (changed)
+        save(book, lineage);
+    take_over_rules(book, table, lineage);
+    return true;
+}
+
+static uint32_t find_key_column(const Lineage *lineage, const Table *table, const char *name)
+{
+    uint32_t found = table_find_column(table, name);
+
+    for (uint32_t place = 0; found == table->column_count && place < table->column_count; place++) {
+        if (strcasecmp(table->columns[place].name, name) == 0)
+            found = place;
+    }
+    for (size_t i = 0; lineage != NULL && i < lineage->n_columns; i++) {
+        const ColumnLineage *column = lineage->columns[i];
+        bool had_name = false;
+
+        for (size_t k = 0; k < column->n_names; k++)
+            had_name |= strcasecmp(column->names[k], name) == 0;
+        for (size_t k = 0; had_name && found == table->column_count && k < column->n_names; k++)
+            found = table_find_column(table, column->names[k]);
+    }
+    return found;
+}
+
+bool follow_find_key(Rulebook *book, const Table *table, uint32_t **key, size_t *count,
+                     Error *error)
+{
+    const char *choice = key_choice_of(&book->config->sink, table->schema, table->name);
+    const Lineage *lineage = state_find_lineage(book->state, table->id);
+    ColumnName name;
+
+    *key = NULL;
+    *count = 0;
+    while (choice != NULL && key_choice_next(&choice, &name)) {
+        *key = xrealloc(*key, *count + 1, sizeof(uint32_t));
+        (*key)[*count] = find_key_column(lineage, table, name.text);
+        if ((*key)[(*count)++] == table->column_count) {
+            *count = 0;
+            return fail(error, ERROR_USAGE,
+                        "[keys] chooses column \"%s\", which table \"%s\".\"%s\" does not have or "
+                        "does not publish; check its spelling, and that no rule leaves it out",
+                        name.text, table->schema, table->name);
+        }
+    }
+    return true;
+}

@@ -1,0 +1,54 @@
+/* What the rulebook's parts share: the upkeep of lineages. */
+#ifndef WALFERRY_PRIVACY_FOLLOW_H
+#define WALFERRY_PRIVACY_FOLLOW_H
+
+#include "privacy/rulebook.h"
+
+/* A shape, with what it was made for. */
+typedef struct KeptShape {
+    uint64_t description; /* a hash; 0 if the shape is out of date */
+    Lsn holds_until;
+    TableShape shape;
+} KeptShape;
+
+typedef struct KnownTable {
+    uint32_t id; /* first, for IdMap */
+
+    /* These are from the last look at it. */
+    Lsn looked_at;
+    uint64_t all_names; /* hashes of its columns' names, and of those that pgoutput sends */
+    uint64_t sent_names;
+    bool key_is_unique;
+
+    KeptShape streamed; /* A copy may describe the table otherwise than the stream does. */
+    KeptShape copied;
+} KnownTable;
+
+KnownTable *follow_known(Rulebook *book, uint32_t id);
+void follow_forget_known(Rulebook *book);
+void follow_forget_models(Rulebook *book);
+
+/* Takes the look at all tables with which a session begins. */
+void follow_first_look(Rulebook *book, const Look *look);
+
+/*
+ * Learns what the description shows, and looks at the catalog if that is not enough. `xid` is the
+ * transaction that it has come with, or 0.
+ */
+bool follow_description(Rulebook *book, const Table *table, Lsn at, uint64_t xid,
+                        Error *error) MUST_CHECK;
+
+/*
+ * Returns a table with rules that this one lacks, and whose columns it has, or NULL. An old
+ * table is asked about too.
+ */
+const Lineage *follow_find_model(Rulebook *book, const Table *table);
+
+/* Finds the columns that [keys] chooses, under any of their names. `key` is for free(). */
+bool follow_find_key(Rulebook *book, const Table *table, uint32_t **key, size_t *count,
+                     Error *error) MUST_CHECK;
+
+/* This is in rulebook.c. It returns the ruling for each column, for free(), and warns of some. */
+Ruling *rulebook_judge(Rulebook *book, const Table *table, Lsn at, bool *is_doubtful);
+
+#endif
