@@ -27,8 +27,7 @@ static inline Buffer *headers_add(Headers *headers, Bytes name)
     return &headers->bytes;
 }
 
-/* The highest bit of a value's offset says that the header has no value, which is not an empty one.
- */
+/* The highest bit of a value's offset says that there is no value, not even an empty one. */
 #define HEADER_IS_NULL (~(SIZE_MAX >> 1))
 
 static inline void headers_add_null(Headers *headers, Bytes name)

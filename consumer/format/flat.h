@@ -23,8 +23,7 @@ void flat_add_schemas(Buffer *fields, const FlatExtras *extras);
 /* Returns the letter that Debezium has for an operation on a table. */
 const char *operation_letter(Op op);
 
-/* Makes Format.read_view's result of a flat row, which it takes. It is NULL if that is no object.
- */
+/* Makes Format.read_view's result of a flat row, which it takes. It is NULL for no object. */
 struct json_t *flat_view(struct json_t *row, bool keyless);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "config/shaping.h"
 #include "privacy/follow.h"
+#include "privacy/models.h"
 
 enum { SHORT_KEY = 16 };
 
@@ -247,8 +248,9 @@ static void check_outbox(Auditor *auditor, const Looked *looked, const Ruling *r
                "column \"%s\" of the outbox \"%s\".\"%s\" is no timestamp; name another in "
                "outbox.time_column",
                outbox->time_column, table->schema, table->name);
-    for (const OutboxField *field = outbox->placed; field < outbox->placed + outbox->placed_count;
-         field++) {
+    for (size_t i = 0; i < outbox->placed_count; i++) {
+        const OutboxField *field = &outbox->placed[i];
+
         column = find_outbox_column(auditor, looked, rulings, "fields", field->column);
         if (column != NULL && field->placement == PLACE_PARTITION && !column->is_integer)
             object(auditor, "outbox-unusable", WEIGHT_REFUSAL,
@@ -262,7 +264,7 @@ static void check_table(Auditor *auditor, const Looked *looked)
 {
     const SinkConfig *sink = &auditor->config->sink;
     const Table *table = looked->table;
-    const Lineage *model = follow_find_model(&auditor->book, table);
+    const Lineage *model = models_find(&auditor->book, table);
     bool is_doubtful;
     Ruling *rulings = rulebook_judge(&auditor->book, table, auditor->look.ended_at, &is_doubtful);
 

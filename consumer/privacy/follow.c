@@ -12,19 +12,13 @@
 #include "config/shaping.h"
 #include "postgres/open_transactions.h"
 #include "privacy/identify.h"
+#include "privacy/models.h"
 
 /* docs/guides/hiding-data.md states the first limit. */
 enum { MAX_DROPPED_MODELS = 1000, MAX_KNOWN_TABLES = 200000 };
 
 /* The lineage with this id lists the old tables. */
 enum { OLD_TABLES = 0 };
-
-/* The tables in which a column of this name has had a rule. */
-typedef struct Models {
-    char *name; /* first, for NameMap */
-    Treatment strictest;
-    IdMap ids;
-} Models;
 
 static void free_known(void *pointer)
 {
@@ -50,16 +44,6 @@ KnownTable *follow_known(Rulebook *book, uint32_t id)
         id_map_add(&book->known, known);
     }
     return known;
-}
-
-void follow_forget_models(Rulebook *book)
-{
-    Models **all = (Models **)name_map_items(&book->models);
-
-    for (size_t i = 0; i < book->models.count; i++)
-        id_map_clear(&all[i]->ids, free);
-    free(all);
-    name_map_clear(&book->models);
 }
 
 /* An unquoted name in [keys] is folded, so one that differs only by case is meant too. */
@@ -90,18 +74,13 @@ static bool review(Rulebook *book, Lineage *lineage)
 
         changed |= is_ruled != (bool)column->is_ruled;
         column->is_ruled = is_ruled;
-        for (size_t k = 0; treatment != TREAT_PUBLISH && !lineage->is_leaf && k < column->n_names;
-             k++) {
-            Models *models = name_map_obtain(&book->models, column->names[k], sizeof(*models));
-
-            models->strictest = treatment > models->strictest ? treatment : models->strictest;
-            id_map_add_id(&models->ids, lineage->id);
-        }
+        if (treatment != TREAT_PUBLISH && !lineage->is_leaf)
+            models_list(book, lineage->id, column, treatment);
     }
     return changed;
 }
 
-static void save(Rulebook *book, Lineage *lineage)
+void follow_save(Rulebook *book, Lineage *lineage)
 {
     KnownTable *known = follow_known(book, lineage->id);
 
@@ -192,137 +171,7 @@ static void note_looked(Rulebook *book, const Look *look, const Looked *looked)
             changed |= set_flag(&column->is_unsent, looked->columns[place++].is_unsent);
     }
     if (changed)
-        save(book, lineage);
-}
-
-static bool roster_has_column(const Roster *roster, const ColumnLineage *column)
-{
-    for (size_t i = 0; i < roster->count; i++) {
-        if (column_has_name(column, roster->columns[i].name))
-            return true;
-    }
-    return false;
-}
-
-/*
- * A copy that was made at any time has the founding columns, unless they were dropped before. A
- * shadow table is made to be altered, and may have lost a few by the time that it is seen.
- */
-static bool has_its_columns(const Roster *roster, const Lineage *model)
-{
-    size_t count = 0;
-    size_t missing = 0;
-
-    for (size_t i = 0; i < model->n_columns; i++) {
-        const ColumnLineage *column = model->columns[i];
-
-        if (column->is_founding && column->gone_at == 0 && !column->is_unsent) {
-            count++;
-            missing += !roster_has_column(roster, column);
-        }
-    }
-    return missing <= count / 4;
-}
-
-static Treatment judge_by_name(const Config *config, const Lineage *lineage, TableNames names,
-                               const char *name, bool is_key)
-{
-    Ruling ruling = lineage_judge_name(config, lineage, names, name, is_key);
-
-    for (size_t i = 0; lineage != NULL && i < lineage->n_columns; i++) {
-        if (column_has_name(lineage->columns[i], name))
-            ruling = stricter_ruling(
-                ruling, lineage_judge_column(config, lineage, names, lineage->columns[i]));
-    }
-    return ruling.treatment;
-}
-
-/* This steps through the pairs of a place in a roster and a table with a rule for its name. */
-typedef struct Search {
-    bool spares_old;
-    size_t place;
-    uint32_t id;
-} Search;
-
-/* An old table takes over rules only along with a name, as when it is attached or swapped in. */
-static const Lineage *next_model(Rulebook *book, const Table *table, Search *search)
-{
-    const Config *config = book->config;
-    const Lineage *own = state_find_lineage(book->state, table->id);
-    bool needs_name = search->spares_old && id_map_find(&book->old_tables, table->id) != NULL;
-
-    if (selection_spares_repack(&config->source.selection, table->schema, table->name))
-        return NULL;
-    for (; search->place < table->roster.count; search->place++, search->id = 0) {
-        const char *name = table->roster.columns[search->place].name;
-        const Models *models = name_map_find(&book->models, name);
-        Treatment has =
-            models != NULL ? judge_by_name(config, own, table_names(table), name, false) : 0;
-        const uint32_t *id;
-
-        while (models != NULL && has < models->strictest &&
-               (id = id_map_next(&models->ids, search->id)) != NULL) {
-            const Lineage *model = state_find_lineage(book->state, search->id = *id);
-
-            if (model != NULL && model != own &&
-                (!needs_name || lineage_has_table_name(model, table_names(table))) &&
-                has_its_columns(&table->roster, model) &&
-                judge_by_name(config, model, lineage_names(model), name, true) > has)
-                return model;
-        }
-    }
-    return NULL;
-}
-
-const Lineage *follow_find_model(Rulebook *book, const Table *table)
-{
-    return next_model(book, table, &(Search){0});
-}
-
-static bool has_model(Rulebook *book, const Table *table)
-{
-    return next_model(book, table, &(Search){.spares_old = true}) != NULL;
-}
-
-/* Only the names that the two have now decide which columns are the same. */
-static bool take_column_names(Lineage *heir, const Roster *roster, const ColumnLineage *from)
-{
-    bool changed = false;
-
-    for (size_t place = 0; place < roster->count; place++) {
-        const RosterColumn *listed = &roster->columns[place];
-
-        for (size_t i = 0; column_has_name(from, listed->name) && i < heir->n_columns; i++) {
-            ColumnLineage *column = heir->columns[i];
-
-            if (listed->number != 0 ? column->number != listed->number
-                                    : !column_has_name(column, listed->name))
-                continue;
-            for (size_t k = 0; k < from->n_names; k++)
-                changed |= column_add_name(column, from->names[k]);
-        }
-    }
-    return changed;
-}
-
-static void take_over_rules(Rulebook *book, const Table *table, Lineage *heir)
-{
-    Search search = {.spares_old = true};
-    const Lineage *model;
-
-    while ((model = next_model(book, table, &search)) != NULL) {
-        bool changed = false;
-
-        for (size_t i = 0; i < model->n_names; i++)
-            changed |= lineage_add_table_name(
-                heir, (TableNames){model->names[i]->schema, model->names[i]->name, "", ""}, false);
-        for (size_t i = 0; i < model->n_columns; i++) {
-            if (model->columns[i]->is_ruled)
-                changed |= take_column_names(heir, &table->roster, model->columns[i]);
-        }
-        if (changed)
-            save(book, heir);
-    }
+        follow_save(book, lineage);
 }
 
 static uint64_t hash_name(const char *name)
@@ -371,9 +220,9 @@ static void take_look(Rulebook *book, const Look *look, bool rules_are_new)
     for (size_t i = 0; i < look->count; i++) {
         const Table *table = look->tables[i].table;
 
-        if (has_model(book, table)) {
+        if (models_have_one_for(book, table)) {
             note_looked(book, look, &look->tables[i]);
-            take_over_rules(book, table, state_find_lineage(book->state, table->id));
+            models_pass_rules(book, table, state_find_lineage(book->state, table->id));
         }
     }
     if (rules_are_new)
@@ -420,7 +269,7 @@ static bool note_drop(Rulebook *book, uint32_t id, Lsn at)
     if (lineage == NULL || lineage->gone_at != 0)
         return false;
     lineage->gone_at = at;
-    save(book, lineage);
+    follow_save(book, lineage);
     return true;
 }
 
@@ -444,7 +293,7 @@ static void follow_new_rules(Rulebook *book, Lineage *lineage)
         if (!lineage->columns[i]->is_ruled)
             column_forget_names(lineage->columns[i]);
     }
-    save(book, lineage);
+    follow_save(book, lineage);
     for (size_t i = 0; i < lineage->n_columns; i++)
         is_ruled |= lineage->columns[i]->is_ruled;
     if (!is_ruled)
@@ -623,7 +472,7 @@ bool follow_description(Rulebook *book, const Table *table, Lsn at, uint64_t xid
         !look_again(book, table->id, awaited, at > book->models_looked_at, false, error))
         return false;
     lineage = state_find_lineage(book->state, table->id);
-    if (lineage == NULL && !is_concerned(book->config, table) && !has_model(book, table))
+    if (lineage == NULL && !is_concerned(book->config, table) && !models_have_one_for(book, table))
         return true;
     if (needs_look(book, table, lineage, at) &&
         !look_again(book, table->id, awaited, false, true, error))
@@ -640,8 +489,8 @@ bool follow_description(Rulebook *book, const Table *table, Lsn at, uint64_t xid
     else if (table->roster.kind == ROSTER_ORDERED)
         changed |= learn_names(book, lineage, &table->roster, at);
     if (changed)
-        save(book, lineage);
-    take_over_rules(book, table, lineage);
+        follow_save(book, lineage);
+    models_pass_rules(book, table, lineage);
     return true;
 }
 

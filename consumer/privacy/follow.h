@@ -26,7 +26,9 @@ typedef struct KnownTable {
 
 KnownTable *follow_known(Rulebook *book, uint32_t id);
 void follow_forget_known(Rulebook *book);
-void follow_forget_models(Rulebook *book);
+
+/* Call this after any change to a lineage. */
+void follow_save(Rulebook *book, Lineage *lineage);
 
 /* Takes the look at all tables with which a session begins. */
 void follow_first_look(Rulebook *book, const Look *look);
@@ -37,12 +39,6 @@ void follow_first_look(Rulebook *book, const Look *look);
  */
 bool follow_description(Rulebook *book, const Table *table, Lsn at, uint64_t xid,
                         Error *error) MUST_CHECK;
-
-/*
- * Returns a table with rules that this one lacks, and whose columns it has, or NULL. An old
- * table is asked about too.
- */
-const Lineage *follow_find_model(Rulebook *book, const Table *table);
 
 /* Finds the columns that [keys] chooses, under any of their names. `key` is for free(). */
 bool follow_find_key(Rulebook *book, const Table *table, uint32_t **key, size_t *count,

@@ -202,8 +202,7 @@ static uint64_t sum_treatments(const Config *config, const Lineage *lineage)
     return sum;
 }
 
-/* Removes the oldest item that decides nothing, and returns it, or else NULL. The last one stays.
- */
+/* Removes and returns the oldest item that decides nothing, if any. The last one stays. */
 static void *take_idle_name(const Config *config, Lineage *lineage, void *names, size_t *count)
 {
     uint64_t sum = sum_treatments(config, lineage);

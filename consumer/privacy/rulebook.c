@@ -7,6 +7,7 @@
 #include "pattern.h"
 #include "privacy/follow.h"
 #include "privacy/identify.h"
+#include "privacy/models.h"
 
 enum { MAX_WARNINGS_KEPT = 10000 };
 
@@ -56,7 +57,7 @@ bool rulebook_begin(Rulebook *book, const char *publication, Look *look, Error *
 void rulebook_close(Rulebook *book)
 {
     follow_forget_known(book);
-    follow_forget_models(book);
+    models_forget(book);
     id_map_clear(&book->old_tables, free);
 }
 

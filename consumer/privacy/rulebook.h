@@ -8,7 +8,8 @@
  *   lineage.c    the names, and the rules that match them
  *   look.c       reads names and columns from the catalog
  *   identify.c   tells which columns a description of pgoutput's has
- *   follow.c     brings lineages up to date, and lets a new table take over another's rules
+ *   follow.c     brings lineages up to date
+ *   models.c     lets a new table take over another's rules
  *   rulebook.c   decides, and remembers its decisions
  *   audit.c      checks the rules against the tables before a start, and for `doctor`
  *

@@ -143,8 +143,9 @@ bool transform_check(Transformer *transformer, const Event *event, Error *error)
     const SourceConfig *config = &transformer->config->source;
     Buffer key = {0};
 
-    if (event->table != NULL && event->table->is_outbox && event->op != OP_INSERT &&
-        event->op != OP_READ)
+    if (event->table == NULL)
+        return true;
+    if (event->table->is_outbox && event->op != OP_INSERT && event->op != OP_READ)
         return event->op != OP_UPDATE || check_outbox_update(transformer, event, error);
     if (!event->oversize)
         return true;

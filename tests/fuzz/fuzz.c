@@ -43,7 +43,7 @@ void check_json(Bytes text)
         (void)fprintf(stderr, "not JSON (%s): %.*s\n", error.text, (int)text.size, text.data);
         abort();
     }
-    assert(memchr(text.data, '\n', text.size) == NULL);
+    assert(text.data != NULL && memchr(text.data, '\n', text.size) == NULL);
     json_decref(parsed);
 }
 
@@ -51,7 +51,12 @@ static void check_headers(const Headers *headers)
 {
     for (size_t i = 0; i < headers->count; i++) {
         Bytes value = headers_get(headers, i).value;
+        Bytes name = headers_get(headers, i).name;
 
+        assert(value.data != NULL);
+        if (bytes_equal(name, bytes_of(LEAF_SCHEMA_HEADER)) ||
+            bytes_equal(name, bytes_of(LEAF_TABLE_HEADER)))
+            continue;
         if (!bytes_equal(value, bytes_of("unchanged")) && !bytes_equal(value, bytes_of("omitted")))
             check_json(value);
     }
@@ -87,6 +92,30 @@ static bool check_record(Sink *sink, const Record *record, int64_t *offset, Erro
         check_json(record->key);
     check_headers(record->headers);
     return true;
+}
+
+/* Takes an insert for a row of an outbox, whose last column is its key and its payload. */
+static void write_as_message(const Event *event)
+{
+    SinkConfig config = default_config().sink;
+    Encoder encoder = {.format = &json_format, .config = &config};
+    OutboxMessage message = {0};
+    void *prepared;
+    Error why;
+
+    if (event->op != OP_INSERT || event->after.count == 0)
+        return;
+    config.outbox.route_column = config.outbox.id_column = event->after.fields[0].column->name;
+    config.outbox.key_column = config.outbox.payload_column =
+        event->after.fields[event->after.count - 1].column->name;
+    config.outbox.expand_json = true;
+    prepared = outbox_prepare(&config, event->table);
+    if (outbox_encode(&encoder, prepared, event, &message, &why)) {
+        check_json(buffer_bytes(&message.encoded.key));
+        check_json(buffer_bytes(&message.encoded.value));
+    }
+    outbox_message_free(&message);
+    outbox_release(prepared);
 }
 
 /* The two settings of `strict` between them take each format down all of its paths. */
@@ -158,6 +187,7 @@ static bool on_event(void *context, Event *event, Error *error)
         make_up_details((Table *)table);
     write_in_every_format(event, false);
     write_in_every_format(event, true);
+    write_as_message(event);
     if (table != NULL) {
         Walferry__V1__TableSchema *schema = schema_make(table, &(SchemaNews){0});
 

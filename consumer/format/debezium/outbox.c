@@ -138,8 +138,8 @@ static bool add_envelope_members(const Reading *reading, Buffer *fields, Buffer 
 {
     const OutboxConfig *config = reading->config;
 
-    for (const OutboxField *field = config->placed; field < config->placed + config->placed_count;
-         field++) {
+    for (size_t i = 0; i < config->placed_count; i++) {
+        const OutboxField *field = &config->placed[i];
         Cell cell;
 
         if (field->placement != PLACE_ENVELOPE)
@@ -281,8 +281,9 @@ bool outbox_encode(const Encoder *encoder, const void *prepared, const Event *ro
          add_header(&reading, &out->encoded.headers, "id", config->id_column) &&
          (*config->time_column == '\0' ||
           read_number(&reading, config->time_column, VALUE_TIMESTAMP, VALUE_TIMESTAMPTZ, &micros));
-    for (const OutboxField *field = config->placed;
-         ok && field < config->placed + config->placed_count; field++) {
+    for (size_t i = 0; ok && i < config->placed_count; i++) {
+        const OutboxField *field = &config->placed[i];
+
         if (field->placement == PLACE_HEADER)
             ok = add_header(&reading, &out->encoded.headers, field->alias, field->column);
         else if (field->placement == PLACE_PARTITION)

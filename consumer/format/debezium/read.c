@@ -100,11 +100,13 @@ static void apply_headers(json_t *view, const char *image, const Headers *header
     for (size_t i = 0; json_is_object(row) && i < headers->count; i++) {
         Bytes name = headers_get(headers, i).name;
         Bytes value = headers_get(headers, i).value;
-        bool is_unchanged = bytes_equal(value, bytes_of("unchanged"));
+        bool is_unchanged;
         char *column;
 
-        if (!begins_with(name, start) || !utf8_is_valid(name) || !utf8_is_valid(value))
+        if (value.data == NULL || !begins_with(name, start) || !utf8_is_valid(name) ||
+            !utf8_is_valid(value))
             continue;
+        is_unchanged = bytes_equal(value, bytes_of("unchanged"));
         column = xmemdup(name.data + strlen(start), name.size - strlen(start));
         if (!is_unchanged && !bytes_equal(value, bytes_of("omitted")))
             set(row, column, json_stringn((const char *)value.data, value.size));
