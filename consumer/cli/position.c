@@ -251,8 +251,10 @@ static bool carry_out(Session *session, void *context, Error *error)
     }
     if (!rules_check_mask_key(session, error))
         return false;
-    if (!move->same_source)
+    if (!move->same_source) {
         state_remove_all_tables(state);
+        rulebook_change_database(state);
+    }
     position_open_epoch(position, epoch_known ? position->epoch + 1 : epoch_after_loss());
     if (!session_begin_at(session, move->target, TRACKING_CATALOG, &catalog, error))
         return false;

@@ -196,7 +196,7 @@ bool check_key_choice(const char *tables, const char *columns, Error *error)
 
 const char *key_choice_of(const SinkConfig *config, const char *schema, const char *table)
 {
-    for (size_t i = 0; i < config->keys.count; i++) {
+    for (size_t i = 0; !is_outbox_table(config, schema, table) && i < config->keys.count; i++) {
         if (pattern_list_matches(config->keys.items[i].key, (const char *[]){schema, table}, 2))
             return config->keys.items[i].value;
     }
@@ -305,6 +305,22 @@ static void warn_if_idle(Config *config, bool is_idle, const char *section, cons
     }
 }
 
+/* `selected` is the list that decides which of these names are published at all. */
+static void warn_of_unselected(Config *config, const char *name, const char *list,
+                               const char *setting, const char *selected)
+{
+    Pattern pattern;
+    char literal[256];
+
+    while (!pattern_list_is_empty(selected) && pattern_list_next(&list, &pattern)) {
+        if (pattern_last_name(pattern, 1, literal, sizeof(literal)) &&
+            !pattern_list_matches_any_case(selected, (const char *[]){literal}, 1))
+            warn(config, "sink", name,
+                 "has no effect on \"%s\", which source.%s does not select; list it there too",
+                 literal, setting);
+    }
+}
+
 static void warn_of_idle_settings(Config *config)
 {
     const SinkConfig *sink = &config->sink;
@@ -333,6 +349,14 @@ static void warn_of_idle_settings(Config *config)
     warn_if_idle(config, pattern_list_is_empty(selection->message_prefixes), "sink",
                  " bare_prefixes spread_prefixes ",
                  "without source.message_prefixes; list the prefixes there too");
+    warn_of_unselected(config, "bare_channels", sink->bare_channels, "notify_channels",
+                       selection->notify_channels);
+    warn_of_unselected(config, "spread_channels", sink->spread_channels, "notify_channels",
+                       selection->notify_channels);
+    warn_of_unselected(config, "bare_prefixes", sink->bare_prefixes, "message_prefixes",
+                       selection->message_prefixes);
+    warn_of_unselected(config, "spread_prefixes", sink->spread_prefixes, "message_prefixes",
+                       selection->message_prefixes);
     warn_if_idle(config, pattern_list_is_empty(sink->outbox.tables), "outbox", NULL,
                  "without outbox.tables; list the tables there, or remove it");
     warn_if_idle(config, sink->outbox.value_format == CONVERTER_BARE, "outbox", " expand_json ",

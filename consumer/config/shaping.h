@@ -41,7 +41,7 @@ typedef struct ColumnName {
 /* Steps through the columns of a line of [keys]. */
 bool key_choice_next(const char **rest, ColumnName *column);
 
-/* Returns the columns of the first line of [keys] that matches the table, or NULL. */
+/* Returns the columns of the first line of [keys] that matches the table. An outbox has none. */
 const char *key_choice_of(const SinkConfig *config, const char *schema, const char *table);
 
 bool is_outbox_table(const SinkConfig *config, const char *schema, const char *table);

@@ -601,12 +601,27 @@ void tracker_lose_topic(Tracker *tracker, const char *topic)
     }
 }
 
+static void warn_of_outbox_gap(const TableState *table)
+{
+    Outline *outline = table_state_outline(table);
+    char *command = stale_command("snapshot", outline->schema, outline->name);
+
+    log_warning(
+        "messages of the outbox \"%s\".\"%s\" may have been missed; to send all that it still "
+        "holds, the earlier ones again, run: %s",
+        outline->schema, outline->name, command);
+    free(command);
+    message_free(outline);
+}
+
 void tracker_accept_gap(Tracker *tracker)
 {
     TableState *table;
 
     for (uint32_t id = 0; (table = next_followed(tracker, id)) != NULL; id = table->id) {
         table->was_born_empty = false;
+        if (table->is_outbox)
+            warn_of_outbox_gap(table);
         tracker_doubt(tracker, table, "the position was moved, so changes may have been missed");
     }
 }

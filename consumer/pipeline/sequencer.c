@@ -4,6 +4,7 @@
 
 #include "event/message.h"
 #include "pipeline/outbox_copy.h"
+#include "record/topic_names.h"
 
 /*
  * A schema has a part of its own, so that a row's identity does not depend on whether one is due.
@@ -153,6 +154,29 @@ static bool write_schema(Sequencer *sequencer, const Event *row, TableState *kno
     return ok;
 }
 
+/* A start has compared the tables that it found, and the router forgets them with each session. */
+static bool check_flat_topic(const Sequencer *sequencer, const Table *table, Error *error)
+{
+    char *topic = table_topic_name(&sequencer->config->sink, table);
+    uint64_t hash = hash_text(HASH_START, topic);
+    TableState **all = (TableState **)id_map_items(&sequencer->state->tables);
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < sequencer->state->tables.count; i++) {
+        Outline *other = all[i]->topic == hash && all[i]->id != table->id &&
+                                 all[i]->coverage == COVERAGE_FOLLOWED && !all[i]->is_outbox
+                             ? table_state_outline(all[i])
+                             : NULL;
+
+        if (other != NULL && !names_have_same_table(outline_names(other), table_names(table)))
+            ok = refuse_shared_flat_topic(table, topic, error);
+        message_free(other);
+    }
+    free(all);
+    free(topic);
+    return ok;
+}
+
 /*
  * Sends the table's schema before a row, if it is due, or in the place of an OP_SCHEMA event. The
  * table's hash is committed with its schema, so a restart neither repeats nor misses one.
@@ -167,6 +191,10 @@ static bool announce_schema(Sequencer *sequencer, const Event *event, Error *err
 
     if (is_known && !known->is_bare)
         return true;
+    if (is_row && sequencer->layout->is_flat && !table->is_outbox &&
+        (known == NULL || (!table_has_published_rows(known) && !known->copy.at_first_start)) &&
+        !check_flat_topic(sequencer, table, error))
+        return false;
     known = state_change_table(sequencer->state, table->id);
     known->is_bare = !is_row && !table_has_published_rows(known);
     known->schema_hash = table->hash;

@@ -235,6 +235,14 @@ static void check_outbox(Auditor *auditor, const Looked *looked, const Ruling *r
     const Table *table = looked->table;
     const LookedColumn *column;
 
+    for (size_t i = 0; i < auditor->config->sink.keys.count; i++) {
+        if (pattern_list_matches(auditor->config->sink.keys.items[i].key,
+                                 (const char *[]){table->schema, table->name}, 2))
+            object(auditor, "setting-idle", WEIGHT_WARNING,
+                   "[keys] has no effect on the outbox \"%s\".\"%s\"; name its key in "
+                   "outbox.key_column",
+                   table->schema, table->name);
+    }
     (void)find_outbox_column(auditor, looked, rulings, "route_column", outbox->route_column);
     (void)find_outbox_column(auditor, looked, rulings, "payload_column", outbox->payload_column);
     (void)find_outbox_column(auditor, looked, rulings, "id_column", outbox->id_column);
@@ -288,7 +296,7 @@ static void check_table(Auditor *auditor, const Looked *looked)
         !pattern_list_matches(auditor->config->source.selection.public_columns,
                               (const char *[]){table->schema, table->name, NULL}, 3))
         object(auditor, "rule-lookalike", WEIGHT_WARNING,
-               "table \"%s\".\"%s\" has the columns of \"%s\".\"%s\", which hides some, but is "
+               "table \"%s\".\"%s\" has the columns of \"%s\".\"%s\", which has rules, but is "
                "older than that rule and does not take it over; give it a rule of its own, exclude "
                "it, or list its columns in source.public_columns",
                table->schema, table->name, lineage_names(model).schema, lineage_names(model).name);

@@ -10,6 +10,7 @@
 #include <strings.h>
 
 #include "config/shaping.h"
+#include "observe/log.h"
 #include "postgres/open_transactions.h"
 #include "privacy/identify.h"
 #include "privacy/models.h"
@@ -19,6 +20,9 @@ enum { MAX_DROPPED_MODELS = 1000, MAX_KNOWN_TABLES = 200000 };
 
 /* The lineage with this id lists the old tables. */
 enum { OLD_TABLES = 0 };
+
+/* This is PostgreSQL's FirstNormalObjectId. Lower ids are free for another database's tables. */
+enum { FIRST_TABLE_OID = 16384 };
 
 static void free_known(void *pointer)
 {
@@ -65,6 +69,7 @@ static bool review(Rulebook *book, Lineage *lineage)
 {
     TableNames names = lineage_names(lineage);
     const char *choice = key_choice_of(&book->config->sink, names.schema, names.name);
+    bool has_list = lineage_hides_new_columns(book->config, lineage, names);
     bool changed = false;
 
     for (size_t i = 0; i < lineage->n_columns; i++) {
@@ -72,10 +77,15 @@ static bool review(Rulebook *book, Lineage *lineage)
         Treatment treatment = lineage_judge_column(book->config, lineage, names, column).treatment;
         bool is_ruled = treatment != TREAT_PUBLISH || is_chosen(choice, column);
 
+        if (has_list && column->is_key && column->is_ruled && !is_ruled && !book->is_quiet)
+            log_warning(
+                "column \"%s\" has become a key of \"%s\".\"%s\", and so is published although "
+                "source.include_columns lacks it; to hide it, list it in mask.hash",
+                column->names[column->n_names - 1], names.schema, names.name);
         changed |= is_ruled != (bool)column->is_ruled;
         column->is_ruled = is_ruled;
-        if (treatment != TREAT_PUBLISH && !lineage->is_leaf)
-            models_list(book, lineage->id, column, treatment);
+        if ((treatment != TREAT_PUBLISH || has_list) && !lineage->is_leaf)
+            models_list(book, lineage->id, column, has_list ? TREAT_OMIT : treatment);
     }
     return changed;
 }
@@ -309,17 +319,52 @@ static void read_old_tables(Rulebook *book, const Lineage *list)
         id_map_add_id(&book->old_tables, id += list->old_tables[i]);
 }
 
+/* A table that has taken over a rule stays new, so that it also takes the rule's next spelling. */
 static void store_old_tables(Rulebook *book, const Look *look)
 {
     Lineage *list = state_change_lineage(book->state, OLD_TABLES);
+    uint32_t previous = 0;
 
     list->rules = rules_hash(book->config);
-    list->n_old_tables = look->count;
+    list->n_old_tables = 0;
     list->old_tables = xrealloc(list->old_tables, look->count, sizeof(uint32_t));
-    for (size_t i = 0; i < look->count; i++)
-        list->old_tables[i] =
-            look->tables[i].table->id - (i > 0 ? look->tables[i - 1].table->id : 0);
+    for (size_t i = 0; i < look->count; i++) {
+        uint32_t id = look->tables[i].table->id;
+        const Lineage *lineage = state_find_lineage(book->state, id);
+
+        if (lineage != NULL && lineage->n_names > 1)
+            continue;
+        list->old_tables[list->n_old_tables++] = id - previous;
+        previous = id;
+    }
     read_old_tables(book, list);
+}
+
+void rulebook_change_database(State *state)
+{
+    Lineage *list = state_find_lineage(state, OLD_TABLES);
+    uint32_t spare_id = OLD_TABLES + 1;
+    Lineage *lineage;
+
+    if (list != NULL)
+        state_change_lineage(state, OLD_TABLES)->n_old_tables = 0;
+    while ((lineage = state_next_lineage(state, FIRST_TABLE_OID - 1)) != NULL) {
+        uint32_t id = lineage->id;
+
+        while (state_find_lineage(state, spare_id) != NULL)
+            spare_id++;
+        if (!lineage->is_leaf && spare_id < FIRST_TABLE_OID) {
+            Lineage *model = state_change_lineage(state, spare_id);
+            Lineage empty = *model;
+
+            *model = *lineage;
+            *lineage = empty;
+            lineage->id = id;
+            model->id = spare_id;
+            model->gone_at = 1;
+        }
+        state_remove_lineage(state, id);
+    }
 }
 
 void follow_first_look(Rulebook *book, const Look *look)

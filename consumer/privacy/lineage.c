@@ -80,6 +80,11 @@ Ruling lineage_judge_column(const Config *config, const Lineage *lineage, TableN
     return ruling;
 }
 
+bool lineage_hides_new_columns(const Config *config, const Lineage *lineage, TableNames names)
+{
+    return lineage_judge_name(config, lineage, names, "", false).treatment == TREAT_OMIT;
+}
+
 TableNames lineage_names(const Lineage *lineage)
 {
     return lineage->n_names > 0 ? names_of(lineage->names[lineage->n_names - 1])

@@ -44,6 +44,10 @@ Ruling lineage_judge_name(const Config *config, const Lineage *lineage, TableNam
 Ruling lineage_judge_column(const Config *config, const Lineage *lineage, TableNames names,
                             const ColumnLineage *column);
 
+/* Whether a column that is added would be left out, as under an allow-list. `lineage` may be NULL.
+ */
+bool lineage_hides_new_columns(const Config *config, const Lineage *lineage, TableNames names);
+
 /* Returns the latest names. A lineage of a table always has some. */
 TableNames lineage_names(const Lineage *lineage);
 

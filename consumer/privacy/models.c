@@ -73,6 +73,25 @@ static Treatment judge_by_name(const Config *config, const Lineage *lineage, Tab
     return ruling.treatment;
 }
 
+/*
+ * An allow-list that hides nothing yet has no telling column. It would hide much of a table that
+ * merely has some common names, so that table must have few others.
+ */
+static bool lacks_allow_list(const Config *config, const Table *table, const Lineage *own,
+                             const Lineage *model)
+{
+    size_t count = 0;
+    size_t shared = 0;
+
+    for (size_t i = 0; i < model->n_columns; i++) {
+        count += model->columns[i]->gone_at == 0;
+        shared += roster_has_column(&table->roster, model->columns[i]);
+    }
+    return table->roster.count <= shared + count / 4 &&
+           lineage_hides_new_columns(config, model, lineage_names(model)) &&
+           !lineage_hides_new_columns(config, own, table_names(table));
+}
+
 /* This steps through the pairs of a place in a roster and a table with a rule for its name. */
 typedef struct Search {
     bool spares_old;
@@ -103,7 +122,8 @@ static const Lineage *next_model(Rulebook *book, const Table *table, Search *sea
             if (model != NULL && model != own &&
                 (!needs_name || lineage_has_table_name(model, table_names(table))) &&
                 has_its_columns(&table->roster, model) &&
-                judge_by_name(config, model, lineage_names(model), name, true) > has)
+                (judge_by_name(config, model, lineage_names(model), name, true) > has ||
+                 lacks_allow_list(config, table, own, model)))
                 return model;
         }
     }

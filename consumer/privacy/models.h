@@ -4,7 +4,7 @@
 
 #include "privacy/rulebook.h"
 
-/* Lists a table under each name of one of its hidden columns. */
+/* Lists a table under each name of a column that is hidden, or is under an allow-list. */
 void models_list(Rulebook *book, uint32_t id, const ColumnLineage *column, Treatment treatment);
 void models_forget(Rulebook *book);
 

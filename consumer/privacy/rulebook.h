@@ -65,6 +65,12 @@ bool rulebook_shape_outline(Rulebook *book, uint32_t id, Outline *outline, const
 /* Notes that a table has been dropped by this position. */
 void rulebook_note_drop(Rulebook *book, uint32_t id, Lsn at);
 
+/*
+ * In another database an OID may mean another table. So all lineages become those of dropped
+ * tables, whose rules the new ones take over.
+ */
+void rulebook_change_database(State *state);
+
 /* This changes with the settings that hide columns. It is never 0. */
 uint64_t rules_hash(const Config *config);
 

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #include "config/shaping.h"
+#include "observe/log.h"
 #include "observe/metrics.h"
 #include "observe/traffic.h"
 #include "record/topic_names.h"
@@ -76,8 +77,9 @@ static bool is_pipelines_topic(const SinkConfig *config, const char *topic)
     bool is_taken;
 
     outbox_add_topic(&config->outbox, "x", &plain);
-    is_taken = is_own_topic(config, topic) || is_routed_topic(config, topic) ||
-               (is_event_topic(config, topic) && !is_event_topic(config, buffer_text(&plain)));
+    is_taken = is_own_topic(config, topic) || collides_with_route(config, topic) ||
+               (may_collide_with_table(config, topic) &&
+                !may_collide_with_table(config, buffer_text(&plain)));
     buffer_free(&plain);
     return is_taken;
 }
@@ -160,14 +162,10 @@ static bool make_record(const OutboxMessage *message, Record *record, Error *why
     if (message->partition != NO_PARTITION &&
         (message->partition < 0 || message->partition >= topic->partitions))
         return fail(why, ERROR_FAILED, "topic \"%s\" has no such partition", topic->name);
-    if (message->has_time &&
-        (message->time <= 0 || message->time > clock_wall_micros() / 1000 + FURTHEST_AHEAD))
-        return fail(why, ERROR_FAILED, "its time is before 1970, or over half an hour ahead");
     if (!message->has_key && topic->compacted)
         return fail(why, ERROR_FAILED, "it has no key, and topic \"%s\" is compacted", topic->name);
     if (record_size(record) > topic->max_record)
         return fail(why, ERROR_FAILED, "it is larger than topic \"%s\" allows", topic->name);
-    record->time = message->has_time ? message->time : 0;
     if (message->partition != NO_PARTITION)
         record->partition = (int32_t)message->partition;
     else
@@ -175,6 +173,24 @@ static bool make_record(const OutboxMessage *message, Record *record, Error *why
                                 ? PARTITION_BY_KEY
                                 : (int32_t)(topic->turn++ % (uint32_t)topic->partitions);
     return true;
+}
+
+/* Returns 0 for the time of sending. A timestamp in a zone east of UTC is always ahead. */
+static int64_t choose_time(Outbox *outbox)
+{
+    const OutboxMessage *message = &outbox->message;
+
+    if (!message->has_time)
+        return 0;
+    if (message->time > 0 && message->time <= clock_wall_micros() / 1000 + FURTHEST_AHEAD)
+        return message->time;
+    if (!outbox->has_warned_of_time)
+        log_warning(
+            "a value of outbox.time_column is before 1970 or over half an hour ahead, which "
+            "Kafka may refuse, so such messages get the time of sending; store the time in "
+            "UTC, or in a timestamptz");
+    outbox->has_warned_of_time = true;
+    return 0;
 }
 
 bool outbox_send(Outbox *outbox, const Event *row, bool *is_sent, Error *error)
@@ -189,6 +205,7 @@ bool outbox_send(Outbox *outbox, const Event *row, bool *is_sent, Error *error)
         return false;
     *is_sent = record.topic != NULL && make_record(&outbox->message, &record, &why);
     if (*is_sent) {
+        record.time = choose_time(outbox);
         traffic_add(&table->traffic, row, record_size(&record));
         return outbox->sink->ops->send(outbox->sink, &record, NULL, error);
     }

@@ -26,6 +26,7 @@ typedef struct Outbox {
     IdMap tables;
     NameMap topics; /* those that rows have named, whether or not they could be used */
     size_t refused_topics;
+    bool has_warned_of_time;
     OutboxMessage message;
     Buffer name;
 } Outbox;

@@ -23,7 +23,8 @@ typedef struct Route {
 typedef struct Tenant {
     uint32_t id; /* part of `topic`; first, for IdMap */
     uint64_t topic;
-    uint64_t table;
+    uint64_t table; /* a hash of its names */
+    uint32_t table_id;
 } Tenant;
 
 static void route_unprepare(Route *route)
@@ -58,18 +59,20 @@ Topic *router_own_topic(Router *router, TopicRole role, Error *error)
     return router->own[role];
 }
 
-static void warn_of_sharing(Router *router, const Table *table, const char *topic)
+static bool check_sharing(Router *router, const Table *table, const char *topic, Error *error)
 {
     const Layout *layout = router->encoder->format->layout;
     const char *names[] = {table->schema, table->name};
-    Tenant next = {.topic = hash_text(HASH_START, topic),
+    Tenant next = {.table_id = table->id,
+                   .topic = hash_text(HASH_START, topic),
                    .table = hash_text(hash_text(HASH_START, layout_schema(layout, table)),
                                       layout_name(layout, table))};
     Tenant *tenant;
+    bool is_shared;
 
     if (routed_topic(&router->encoder->config->routes, names, 2) != NULL) {
         if (!layout->is_flat)
-            return;
+            return true;
         next.table = hash_text(hash_text(HASH_START, table->schema), table->name);
     }
     next.id = (uint32_t)next.topic;
@@ -81,12 +84,16 @@ static void warn_of_sharing(Router *router, const Table *table, const char *topi
         *tenant = next;
         id_map_add(&router->tenants, tenant);
     }
-    if (tenant->topic == next.topic && tenant->table != next.table)
+    is_shared = tenant->topic == next.topic && tenant->table != next.table;
+    if (is_shared && layout->is_flat && tenant->table_id != table->id)
+        return refuse_shared_flat_topic(table, topic, error);
+    if (is_shared && !layout->is_flat)
         log_warning("table \"%s\".\"%s\" shares topic \"%s\" with a table of another name, and "
                     "compaction cannot tell their keys apart; give it a topic of its own under "
                     "[routes]",
                     layout_schema(layout, table), layout_name(layout, table), topic);
     *tenant = next;
+    return true;
 }
 
 static Topic *open_table_topic(Router *router, const Table *table, Error *error)
@@ -97,10 +104,9 @@ static Topic *open_table_topic(Router *router, const Table *table, Error *error)
     Topic *topic = sink->ops->open_topic(sink, name, TOPIC_DATA, error);
     char *collision = NULL;
 
-    if (topic != NULL)
-        warn_of_sharing(router, table, name);
-    if (topic != NULL && topic->compacted && table->key_may_repeat) {
-        (void)refuse_repeating_key(table, name, error);
+    if (topic != NULL && (!check_sharing(router, table, name, error) ||
+                          (topic->compacted && table->key_may_repeat &&
+                           !refuse_repeating_key(table, name, error)))) {
         free(name);
         return NULL;
     }
@@ -185,8 +191,13 @@ static Topic *topic_by_name(Router *router, const Event *event, TopicRole role, 
         pattern_list_matches(is_notify ? config->bare_channels : config->bare_prefixes, &text, 1);
     to->partition = PARTITION_BY_KEY;
     if (pattern_list_matches(is_notify ? config->spread_channels : config->spread_prefixes, &text,
-                             1))
+                             1)) {
+        if (topic->turn == 0 && topic->partitions == 1)
+            log_warning("topic \"%s\" has one partition, so nothing can be spread there; add "
+                        "partitions to it",
+                        topic->name);
         to->partition = (int32_t)(topic->turn++ % (uint32_t)topic->partitions);
+    }
     return topic;
 }
 

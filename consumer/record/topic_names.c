@@ -167,10 +167,46 @@ bool has_route_to(const Properties *routes, const char *topic)
     return false;
 }
 
-bool is_routed_topic(const SinkConfig *config, const char *topic)
+static bool is_routed_topic(const SinkConfig *config, const char *topic)
 {
     return has_route_to(&config->routes, topic) || has_route_to(&config->notify_routes, topic) ||
            has_route_to(&config->message_routes, topic);
+}
+
+static void fold_underscores(char *name)
+{
+    while ((name = strchr(name, '_')) != NULL)
+        *name = '.';
+}
+
+bool collides_with_route(const SinkConfig *config, const char *topic)
+{
+    const Properties *all[] = {&config->routes, &config->notify_routes, &config->message_routes};
+
+    for (size_t i = 0; i < LENGTH_OF(all); i++) {
+        for (size_t k = 0; k < all[i]->count; k++) {
+            if (topics_collide(all[i]->items[k].key, topic))
+                return true;
+        }
+    }
+    return false;
+}
+
+bool may_collide_with_table(const SinkConfig *config, const char *topic)
+{
+    SinkConfig folded = {.topic_template = xstrdup(config->topic_template),
+                         .topic_prefix = xstrdup(config->topic_prefix)};
+    char *name = xstrdup(topic);
+    bool fits;
+
+    fold_underscores(folded.topic_template);
+    fold_underscores(folded.topic_prefix);
+    fold_underscores(name);
+    fits = table_topics_are_marked(config) && fits_template(&folded, name);
+    free(folded.topic_template);
+    free(folded.topic_prefix);
+    free(name);
+    return fits;
 }
 
 bool is_event_topic(const SinkConfig *config, const char *topic)

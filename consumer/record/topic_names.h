@@ -22,9 +22,13 @@ bool is_own_topic(const SinkConfig *config, const char *topic);
 /* Whether Kafka or a schema registry keeps the name for itself, or refuses it. */
 bool is_kafkas_topic(const char *topic);
 
-/* These say whether one section of routes names the topic, and whether any does. */
+/* Whether one section of routes names the topic. */
 bool has_route_to(const Properties *routes, const char *topic);
-bool is_routed_topic(const SinkConfig *config, const char *topic);
+
+/* These two take '.' and '_' for the same, as Kafka does. The table may be one that is yet to come.
+ */
+bool collides_with_route(const SinkConfig *config, const char *topic);
+bool may_collide_with_table(const SinkConfig *config, const char *topic);
 
 /* Whether a table's topic can be told by its name. If not, is_event_topic() misses those. */
 bool table_topics_are_marked(const SinkConfig *config);

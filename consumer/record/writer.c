@@ -12,6 +12,7 @@
 
 #include <stdlib.h>
 
+#include "observe/log.h"
 #include "record/router.h"
 
 /* A piece needs this much room for its identity and its table's names. */
@@ -25,6 +26,7 @@ struct RecordWriter {
     Encoder encoder;
     Router router;
     Outbox outbox;
+    const Topic *last_shortened;
     Encoded encoded; /* the record at hand */
 };
 
@@ -152,6 +154,13 @@ static bool shorten(RecordWriter *writer, Encoding encoding, Record *record, Err
 
     if (!send_pieces(writer, encoding.event, record, &large, error))
         return false;
+    if (writer->encoder.format->layout->is_flat && op_is_row(encoding.event->op) &&
+        record->topic != writer->last_shortened)
+        log_warning("a flat row is too large for topic \"%s\", so its longest values are left out, "
+                    "and only a header says so; raise the topic's max.message.bytes, and run "
+                    "`walferry snapshot` for its table",
+                    record->topic->name);
+    writer->last_shortened = record->topic;
     encoding.stub = &stub;
     for (encoding.value_limit = record->topic->max_record;
          encoding.value_limit >= LEAST_VALUE_LIMIT; encoding.value_limit /= 2) {
@@ -160,6 +169,13 @@ static bool shorten(RecordWriter *writer, Encoding encoding, Record *record, Err
         if (fits(record))
             return true;
     }
+    if (record->key.size > record->topic->max_record / 2 && encoding.event->table != NULL)
+        return fail(
+            error, ERROR_USAGE,
+            "a key of table \"%s\".\"%s\" has %zu bytes, which is too long for topic \"%s\"; "
+            "raise its max.message.bytes, or choose shorter columns under [keys]",
+            encoding.event->table->schema, encoding.event->table->name, record->key.size,
+            record->topic->name);
     return fail_on_limit(record->topic, error);
 }
 

@@ -110,6 +110,13 @@ static bool check_upgrade(Session *session, const Catalog *catalog, Error *error
         state->position.shaping.honours_publication || session->source.plugin->uses_publication ||
         !session->config->source.publication_is_set)
         return true;
+    if (catalog->unpublished[0] != '\0')
+        return fail(
+            error, ERROR_USAGE,
+            "release 0.1.0 ignored source.publication with the walferry plugin, and "
+            "publication \"%s\" leaves out every %s; remove the setting to go on as before, "
+            "or take those out of source.operations",
+            session->config->source.publication, catalog->unpublished);
     for (size_t i = 0; i < catalog->count; i++) {
         const CatalogTable *table = &catalog->tables[i];
 
@@ -207,6 +214,13 @@ bool rules_examine(Session *session, void (*take)(void *context, const Objection
                      error);
     if (ok && !check_upgrade(session, &catalog, &words))
         take(context, &(Objection){"publication-refused", WEIGHT_REFUSAL, &words});
+    if (ok && !session->source.plugin->uses_publication && catalog.unpublished[0] != '\0') {
+        error_set(&words, ERROR_USAGE,
+                  "publication \"%s\" leaves out every %s; publish those, or take them out of "
+                  "source.operations",
+                  session->config->source.publication, catalog.unpublished);
+        take(context, &(Objection){"publication-lacks-operations", WEIGHT_WARNING, &words});
+    }
     if (ok && !check_flat_topics(&session->config->sink, &catalog, &words))
         take(context, &(Objection){"flat-topic-shared", WEIGHT_REFUSAL, &words});
     if (ok && !rules_check_mask_key(session, error)) {

@@ -111,7 +111,8 @@ static void write_as_message(const Event *event)
     config.outbox.expand_json = true;
     prepared = outbox_prepare(&config, event->table);
     if (outbox_encode(&encoder, prepared, event, &message, &why)) {
-        check_json(buffer_bytes(&message.encoded.key));
+        if (message.has_key)
+            check_json(buffer_bytes(&message.encoded.key));
         check_json(buffer_bytes(&message.encoded.value));
     }
     outbox_message_free(&message);

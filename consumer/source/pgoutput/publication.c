@@ -383,6 +383,33 @@ static char *column_condition(const Connection *connection, const Publication *p
         publication->oid, by_default, publication->oid);
 }
 
+/* A table that has just left has no column list and no row filter, so all of it would be read. */
+static bool check_member(Connection *connection, const SourceConfig *config,
+                         const Publication *publication, uint32_t id, Error *error)
+{
+    PGresult *result;
+    bool is_member;
+
+    if (publication->oid == 0 || publication->own || publication->all_tables)
+        return true;
+    result = connection_query_row(
+        connection, error,
+        "SELECT EXISTS (SELECT FROM (SELECT %u::oid, %u::oid) AS c (oid, pub), pg_class AS k"
+        " WHERE k.oid = ANY (" SQL_LINE ") AND (EXISTS (SELECT FROM pg_publication_rel"
+        " WHERE prpubid = pub AND prrelid = k.oid) OR %s))",
+        id, publication->oid,
+        has_schemas(connection) ? "EXISTS (SELECT FROM pg_publication_namespace"
+                                  " WHERE pnpubid = pub AND pnnspid = k.relnamespace)"
+                                : "false");
+    if (result == NULL)
+        return false;
+    is_member = result_bool(result, 0, 0);
+    PQclear(result);
+    return is_member ||
+           fail(error, ERROR_TRANSIENT, "the table with OID %u has left publication \"%s\"", id,
+                config->publication);
+}
+
 Relation *publication_read_relation(Connection *connection, const SourceConfig *config, uint32_t id,
                                     bool locked, Error *error)
 {
@@ -400,6 +427,8 @@ Relation *publication_read_relation(Connection *connection, const SourceConfig *
                   config->publication);
         return NULL;
     }
+    if (locked && !check_member(connection, config, &publication, id, error))
+        return NULL;
     if (locked && has_schemas(connection) &&
         (filter = read_filter(connection, &publication, id, error)) == NULL)
         return NULL;

@@ -96,7 +96,8 @@ def test_value_modes(both, db, decimals, times):
             f"({number}, " + ", ".join(f"'{text[0]}'" if text else "NULL" for text in texts) + ")"
         )
 
-    changes = f"""INSERT INTO typed VALUES {", ".join(map(row, range(3 if times == "nanoseconds" else 9)))};
+    rows = map(row, range(3 if times == "nanoseconds" else 9))
+    changes = f"""INSERT INTO typed VALUES {", ".join(rows)};
                   INSERT INTO required VALUES {row(0)}; DELETE FROM required;
                   INSERT INTO keyed VALUES (1.5, '2020-01-02', '2020-01-02 03:04:05.678901');
                   DELETE FROM keyed; INSERT INTO defaults (id) VALUES (1); DELETE FROM defaults"""

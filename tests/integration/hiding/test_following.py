@@ -190,3 +190,50 @@ def test_pg_repack_publishes_nothing_of_its_own(peers, pipeline, db, scratch, pl
     assert [topic for topic in pipeline.topics() if ".repack." in topic] == []
     assert leaks(pipeline) == []
     assert_right(pipeline, "card", "SELECT id, owner FROM card")
+
+
+@either_plugin
+def test_a_copy_keeps_its_rule_when_that_is_spelled_anew(pipeline, db, plugin):
+    db.psql(CARD)
+    daemon = start(pipeline, plugin, source__exclude_columns="card.pin")
+    run(pipeline, f"{SHADOW}\n-- settle\nALTER TABLE card RENAME pin TO code")
+    daemon = restart(pipeline, daemon, source__exclude_columns="card.pin, card.code")
+    restart(pipeline, daemon, source__exclude_columns="card.code")
+    run(pipeline, ADD.format("shadow", 2))
+    assert leaks(pipeline) == []
+
+
+@either_plugin
+def test_a_copy_takes_over_an_allow_list_that_hides_nothing_yet(pipeline, db, plugin):
+    db.psql("CREATE TABLE card (id int PRIMARY KEY, owner text)")
+    start(pipeline, plugin, source__include_columns="card.owner")
+    run(
+        pipeline,
+        f"""{SHADOW} CREATE TABLE pet (id int PRIMARY KEY, owner text, name text);
+                      -- settle
+                      ALTER TABLE shadow ADD pin text; {ADD.format("shadow", 2)}
+                      INSERT INTO pet VALUES (1, 'ann', 'rex')""",
+    )
+    assert held(pipeline, "shadow") == [{"id": 2, "owner": "bob"}]
+    assert_right(pipeline, "pet")
+
+
+def test_rules_go_by_names_into_another_cluster(new_postgres, new_pipeline):
+    """There another table has the OID that the one with the rule had."""
+    first, second = new_postgres().admin, new_postgres().admin
+    first.psql(CARD)
+    pipeline = new_pipeline(first)
+    daemon = start(pipeline, source__exclude_columns="card.pin")
+    run(pipeline, "ALTER TABLE card RENAME pin TO code")
+    daemon.stop()
+    second.psql(f"""CREATE TABLE item (id int PRIMARY KEY, name text, price int);
+                    INSERT INTO item VALUES (1, 'a', 2); {CARD.replace("pin", "code")}""")
+    assert second.value("SELECT 'item'::regclass::oid") == first.value(
+        "SELECT 'card'::regclass::oid"
+    )
+    pipeline.db, pipeline.dsn = second, second.dsn
+    pipeline.command("position set", "--yes")
+    start(pipeline)
+    run(pipeline, f"UPDATE item SET price = 3; {ADD.format('card', 2)}")
+    assert_right(pipeline, "item")
+    assert leaks(pipeline) == []

@@ -195,6 +195,13 @@ def test_an_allow_list_keeps_back_what_is_added(pipeline, db, plugin):
     assert leaks(pipeline) == []
 
 
+def test_a_column_that_becomes_the_key_is_reported(pipeline, db):
+    db.psql(CARD)
+    daemon = start(pipeline, source__include_columns="card.owner")
+    run(pipeline, "ALTER TABLE card DROP CONSTRAINT card_pkey, ADD PRIMARY KEY (pin)")
+    assert 'column "pin" has become a key of "public"."card"' in daemon.log
+
+
 def test_doctor_points_to_the_allow_list(pipeline, db):
     db.psql(CARD)
     pipeline.settings["source.exclude_columns"] = "card.pin"
@@ -229,6 +236,7 @@ def test_standard_output_and_watch_are_masked_too(pipeline, db, scratch):
         ({"sink.decimals": "double"}, "sink.decimals has no effect with this sink.format"),
         ({"sink.flat_fields": "op"}, "sink.flat_fields has no effect without sink.flatten"),
         ({"sink.bare_prefixes": "a"}, "has no effect without source.message_prefixes"),
+        ({"sink.bare_prefixes": "jobs", "source.message_prefixes": "job"}, "does not select"),
         ({"outbox.expand_json": "on"}, "outbox.expand_json has no effect without outbox.tables"),
         ({"outbox.tables": "outbox"}, "outbox.tables matches no table"),
         ({"keys.cart": "id"}, "[keys] matches no table"),

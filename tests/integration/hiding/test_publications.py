@@ -3,8 +3,9 @@
 import pytest
 
 from support import doctor
+from support.copying import await_op
 from support.hiding import CARD, SECRET, leaks
-from support.migrating import assert_right, held, run, start, verify
+from support.migrating import assert_right, either_plugin, held, run, start, verify
 
 TABLES = f"""
     {CARD} ALTER TABLE card REPLICA IDENTITY DEFAULT;
@@ -122,3 +123,23 @@ def test_a_publication_that_is_newer_than_the_position_is_refused(pipeline, db):
         "update",
         "delete",
     ]
+
+
+@pytest.mark.newer_server(15)
+@either_plugin
+def test_a_table_that_leaves_during_its_copy_keeps_its_column_list(pipeline, db, plugin):
+    db.psql(f"""{CARD} INSERT INTO card SELECT g, 'x', '{SECRET}' FROM generate_series(2, 9000) g;
+                CREATE PUBLICATION shop FOR TABLE card (id, owner)""")
+    pipeline.settings |= {"source.publication": "shop", "source.plugin": plugin}
+    pipeline.settings |= {"snapshot.mode": "initial", "snapshot.chunk_size": "1kB"}
+    pipeline.spawn("run", "--set", "snapshot.max_rate=16kB")
+    await_op(pipeline, "card", "read")
+    run(pipeline, "ALTER PUBLICATION shop DROP TABLE card")
+    assert leaks(pipeline) == []
+    assert len(held(pipeline, "card")) < 9000
+
+
+def test_operations_that_the_publication_lacks_are_reported(pipeline, db):
+    db.psql(f"{CARD} CREATE PUBLICATION shop FOR TABLE card WITH (publish = 'insert, update')")
+    assert "leaves out every delete" in start(pipeline, source__publication="shop").log
+    doctor.find(pipeline, "publication-lacks-operations", "warning")

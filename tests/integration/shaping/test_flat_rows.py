@@ -93,3 +93,19 @@ def test_tables_cannot_share_a_topic(pipeline, db):
 def test_a_setting_that_would_lose_data_is_refused(pipeline, setting, value, words):
     pipeline.settings |= {"sink.format": "json", "sink.flatten": "on", setting: value}
     assert words in pipeline.command("run", expect=2).stderr
+
+
+def test_a_table_that_comes_to_share_a_topic_stops_the_stream(pipeline, db):
+    db.psql(ITEM)
+    daemon = flatten(pipeline, sink__topic_template="{prefix}.{table}")
+    db.psql("CREATE SCHEMA s; CREATE TABLE s.item (LIKE item); INSERT INTO s.item VALUES (1, 'x')")
+    assert daemon.wait() == 2
+    assert "a flat row does not say which one" in daemon.log
+    assert len(pipeline.kafka.read(f"{pipeline.prefix}.item", settle=False)) == 2
+
+
+def test_a_shortened_row_is_reported(pipeline, db):
+    db.psql(ITEM)
+    daemon = flatten(pipeline)
+    run(pipeline, "INSERT INTO item VALUES (3, repeat('x', 2000000))")
+    assert "a flat row is too large" in daemon.log

@@ -51,6 +51,8 @@ def test_only_inserts_and_the_first_copy_are_messages(outbox, db, plugin):
         (b'"2"', '{"é": null}', (("id", ids[1].encode()),)),
     ]
     assert outbox.records("outbox") == []
+    printed = outbox.tail("--topic", f"{outbox.prefix}-x.order")
+    assert [line["kafka_key"] for line in printed] == ['"1"', '"2"']
     assert "its updates are skipped" in daemon.log
 
 
@@ -73,6 +75,7 @@ def test_the_first_copy_repeats_no_streamed_message(outbox, db, plugin, key):
     fill = "INSERT INTO outbox SELECT gen_random_uuid(), 'order', g FROM generate_series(1, 999) g"
     db.sql(f"ALTER TABLE outbox {key} REPLICA IDENTITY FULL; {fill}")
     outbox.settings |= {"snapshot.mode": "initial", "source.plugin": plugin}
+    outbox.settings["keys.public.*"] = "aggregateid"  # which the two fills share
     outbox.command("init")
     db.sql(fill)
     if not key:  # The copy of a keyless table starts over after a crash.
@@ -132,8 +135,10 @@ def test_each_message_arrives_once_through_kills(outbox, db, scratch):
 def test_a_row_that_cannot_be_routed_is_kept_and_counted(outbox, db):
     prefix = outbox.prefix
     outbox.settings |= {"outbox.topic": "{route}", "outbox.max_topics": 2}
+    outbox.settings[f"notify_routes.{prefix}-my.jobs"] = "jobs"
     daemon = start(outbox, http__listen=(http := Endpoint()).address)
     own = [f"{prefix}-state", f"{prefix}-requests", f"{prefix}-notify", f"{prefix}.public.later"]
+    own += [f"{prefix}_public_later", f"{prefix}-my_jobs"]
     odd = [None, "", "a b", "é", "x" * 250, "..", "__consumer_offsets", "a\nwarning: forged"]
     routes = [*own, *odd, f"{prefix}-x.a", f"{prefix}-x_a", f"{prefix}-x.b", f"{prefix}-x.c"]
     for route in routes:
@@ -164,13 +169,15 @@ def test_what_kafka_would_refuse_is_kept(outbox, db):
         send(outbox, part=2),
         send(outbox, part=-1),
         send(outbox, at="infinity"),
-        send(outbox, at="1960-01-01"),
-        send(outbox, at="2999-01-01"),
     ]
     send(outbox, part=1, at=db.value("SELECT date_trunc('second', now())"))
     assert {row["id"] for row in kept(outbox)} == set(map(uuid.UUID, ids))
     (sent,) = messages(outbox)
     assert (sent.partition, sent.time % 1000) == (1, 0)
+    send(outbox, part=1, at="1960-01-01")
+    send(outbox, part=1, at="2999-01-01")
+    assert [abs(record.time - sent.time) < 600_000 for record in messages(outbox)] == [True] * 3
+    assert "get the time of sending" in outbox.daemons[0].log
 
 
 def test_a_mask_holds_in_messages(outbox):
@@ -224,3 +231,13 @@ def test_verify_passes_over_an_outbox(outbox, db):
     start(outbox)
     send(outbox)
     assert list(verify(outbox)) == ["item"]
+
+
+def test_moving_the_position_names_the_outbox(outbox, db):
+    daemon = start(outbox)
+    send(outbox)
+    outbox.wait()
+    daemon.stop()
+    wait_until(lambda: not db.slot(outbox.slot)["active"], "the slot to be free")
+    db.sql("SELECT pg_drop_replication_slot(%s)", [outbox.slot])
+    assert 'the outbox "public"."outbox" may' in outbox.command("position set", "--yes").stderr
