@@ -36,6 +36,7 @@ static void free_known(void *pointer)
 void follow_forget_known(Rulebook *book)
 {
     id_map_clear(&book->known, free_known);
+    book->latest = NULL;
 }
 
 KnownTable *follow_known(Rulebook *book, uint32_t id)
@@ -47,6 +48,7 @@ KnownTable *follow_known(Rulebook *book, uint32_t id)
         known->id = id;
         id_map_add(&book->known, known);
     }
+    book->latest = known;
     return known;
 }
 

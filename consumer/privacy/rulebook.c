@@ -260,7 +260,8 @@ const TableShape *rulebook_shape(Rulebook *book, const Event *event, Error *erro
     is_row = op_is_row(event->op) || event->op == OP_SNAPSHOT_START;
     description = ((table->hash * 31 + table->details_hash) * 31 + table->roster.hash) * 4 + 1;
     description += is_row ? 2 : 0;
-    known = follow_known(book, table->id);
+    known = book->latest != NULL && book->latest->id == table->id ? book->latest
+                                                                  : follow_known(book, table->id);
     kept = event->xid != 0 ? &known->streamed : &known->copied;
     if (kept->description == description && at <= kept->holds_until)
         return &kept->shape;

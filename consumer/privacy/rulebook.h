@@ -38,7 +38,8 @@ typedef struct Rulebook {
     IdMap old_tables;        /* as in Lineage */
     NameMap models;          /* the tables that others can take rules from, by their ruled names */
     Lsn models_looked_at;
-    IdMap known; /* what is remembered of each table for this session */
+    struct KnownTable *latest; /* of those below, or NULL; most rows follow one of the same table */
+    IdMap known;               /* what is remembered of each table for this session */
 } Rulebook;
 
 /*
