@@ -25,7 +25,7 @@ $(GEN_SOURCES) $(GEN_SOURCES:.c=.h) &: $(PROTOS)
 
 # The daemon
 
-LIBRARIES := libpq rdkafka libprotobuf-c jansson zlib libsystemd libmicrohttpd sqlite3 libcrypto
+LIBRARIES := libpq rdkafka libprotobuf-c jansson zlib libsystemd libmicrohttpd sqlite3 libcrypto libcurl
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla
 DAEMON_CPPFLAGS = -std=c11 -D_GNU_SOURCE -DWALFERRY_VERSION='"$(VERSION)"' \
 	-Iconsumer -Iproto -isystem $(GEN) \

@@ -26,6 +26,8 @@ static const Command commands[] = {
      .needs = NEEDS_SINK, .arguments = "TABLE...", .min_arguments = 1, .max_arguments = 10000},
     {"verify", command_verify, "compare the topics with the tables, row by row",
      .needs = NEEDS_BROKERS, .arguments = "[TABLE...]", .max_arguments = 10000},
+    {"schema", command_schema, "print a table's .proto file or Avro schema", .needs = NEEDS_BROKERS,
+     .arguments = "TABLE", .min_arguments = 1, .max_arguments = 1},
     {"position show", command_position_show, "show the stored position beside the slot's",
      .needs = NEEDS_SINK},
     {"position set", command_position_set, "move the position, accepting a gap or a repeat",

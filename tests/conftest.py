@@ -15,6 +15,7 @@ from harness.installation import server_major
 from harness.paths import BUILD, daemon_binary, scratch_folder
 from harness.postgres import Settings
 from harness.process import tail
+from harness.registry import Registry
 
 BROKERS_VARIABLE = "WALFERRY_TEST_BROKERS"
 INTEGRATION = Path(__file__).parent / "integration"
@@ -110,6 +111,13 @@ def brokers(session_scratch: Path) -> Iterator[str]:
     else:
         with Kafka(session_scratch / "kafka") as kafka:
             yield kafka.brokers
+
+
+@pytest.fixture(scope="session")
+def registry(session_scratch: Path) -> Iterator[Registry]:
+    """The shared Schema Registry. Each worker that needs one has its own."""
+    with Registry(session_scratch / "registry") as server:
+        yield server
 
 
 @pytest.fixture

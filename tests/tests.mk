@@ -68,7 +68,9 @@ test-debezium: provision
 	@$(PROVISION) debezium
 	@$(MAKE) --no-print-directory -j$$(nproc) daemon plugin
 	$(PYTEST) tests/integration/debezium/test_debezium_format.py \
-		tests/integration/debezium/test_debezium_transforms.py $(PYTEST_ARGS)
+		tests/integration/debezium/test_debezium_transforms.py \
+		tests/integration/debezium/test_debezium_avro.py \
+		tests/integration/debezium/test_jdbc_sink.py $(PYTEST_ARGS)
 
 # test-all runs every test once, on the server that PG_CONFIG names. Its other parts each change
 # one thing, and repeat only the folders on which that thing has a bearing.

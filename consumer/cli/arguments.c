@@ -1,5 +1,6 @@
 #include "cli/arguments.h"
 
+#include <curl/curl.h>
 #include <jansson.h>
 #include <libpq-fe.h>
 #include <librdkafka/rdkafka.h>
@@ -55,6 +56,8 @@ static const Flag flags[] = {
      AT(options.truncate), .commands = "snapshot"},
     {"--repair", NULL, FLAG_SWITCH, "have the rows that differ published again", AT(options.repair),
      .commands = "verify"},
+    {"--key", NULL, FLAG_SWITCH, "print the schema of the Kafka key instead", AT(options.key),
+     .commands = "schema"},
     {"--yes", NULL, FLAG_SWITCH, "do not ask first", AT(options.yes), .short_name = "-y",
      .commands = "position set, drop"},
     {"--json", NULL, FLAG_SWITCH, "print JSON", AT(options.json),
@@ -455,8 +458,9 @@ void usage_version(Buffer *out)
 
     buffer_printf(out,
                   "walferry " WALFERRY_VERSION "\nlibpq %d.%d\nlibrdkafka %s\nprotobuf-c %s\n"
-                  "Jansson %s\nzlib %s\nlibmicrohttpd %s\nSQLite %s\n",
+                  "Jansson %s\nzlib %s\nlibmicrohttpd %s\nSQLite %s\nlibcurl %s\n",
                   libpq / 10000, libpq % 10000, rd_kafka_version_str(), protobuf_c_version(),
-                  jansson_version_str(), zlibVersion(), MHD_get_version(), sqlite3_libversion());
+                  jansson_version_str(), zlibVersion(), MHD_get_version(), sqlite3_libversion(),
+                  curl_version_info(CURLVERSION_NOW)->version);
     buffer_add_text(out, "built with " WALFERRY_BUILT_WITH "\n");
 }

@@ -16,6 +16,7 @@ typedef struct Options {
     bool tombstones;     /* tail */
     const char *topic;   /* tail; NULL if not given */
     bool truncate;       /* snapshot */
+    bool key;            /* schema */
     bool repair;         /* verify */
     bool yes;            /* position set, drop */
     bool json;           /* position show, doctor, status, verify */
@@ -39,6 +40,7 @@ bool command_tail(const Config *config, const Options *options, Error *error);
 bool command_wait(const Config *config, const Options *options, Error *error);
 bool command_snapshot(const Config *config, const Options *options, Error *error);
 bool command_verify(const Config *config, const Options *options, Error *error);
+bool command_schema(const Config *config, const Options *options, Error *error);
 bool command_position_show(const Config *config, const Options *options, Error *error);
 bool command_position_set(const Config *config, const Options *options, Error *error);
 bool command_drop(const Config *config, const Options *options, Error *error);

@@ -56,7 +56,7 @@ static bool attempt(Session *session, Claimant *claimant, Millis *deadline, Erro
     bool locked;
 
     progress_enter(PHASE_CONNECTING);
-    if (!session_connect(session, error) ||
+    if (!session_probe_registry(session, error) || !session_connect(session, error) ||
         !slot_try_lock(session->connection, slot, &locked, error))
         return false;
     session->connection->on_wait = check_time;

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/intervention.h"
+#include "config/registry.h"
 #include "observe/log.h"
 #include "position/guard.h"
 #include "session/continuity.h"
@@ -255,6 +256,11 @@ static bool carry_out(Session *session, void *context, Error *error)
         state_remove_all_tables(state);
         rulebook_change_database(state);
     }
+    if (!epoch_known && format_in_use(&session->config->sink)->schemas != NULL &&
+        !uses_registry(&session->config->sink))
+        log_warning("the field numbers of typed records were lost with the state, and start again "
+                    "from the columns' own; compare `walferry schema` with the subscribers' .proto "
+                    "files before you start the daemon");
     position_open_epoch(position, epoch_known ? position->epoch + 1 : epoch_after_loss());
     if (!session_begin_at(session, move->target, TRACKING_CATALOG, &catalog, error))
         return false;

@@ -46,7 +46,8 @@ static void run_session(Service *service, LoopRun *run, Error *error)
     metrics_begin_session((uint64_t)service->settings.current->queue_size);
     session_open(&session, service->settings.current);
     session.reloader = &service->settings;
-    if (session_connect(&session, error) && claim_await_lock(&session, &service->claimant, error) &&
+    if (session_probe_registry(&session, error) && session_connect(&session, error) &&
+        claim_await_lock(&session, &service->claimant, error) &&
         claim_pipeline(&session, &service->claimant, error)) {
         Millis began = clock_now();
 

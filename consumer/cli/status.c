@@ -3,83 +3,26 @@
  * know. It takes no lock and fences nobody. The answers are gathered as named facts, which
  * docs/operate/monitoring.md lists.
  */
-#include <errno.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/text.h"
 #include "cli/commands.h"
-#include "config/address.h"
 #include "config/config.h"
 #include "observe/exposition.h"
 #include "observe/progress_display.h"
 #include "position/guard.h"
+#include "service/http_client.h"
 #include "service/signals.h"
 #include "session/session.h"
 
-/* One HTTP/1.0 request to our own server, which closes the connection after its answer. */
-
-enum { TIMEOUT_SECONDS = 2, MAX_ANSWER = 64 * 1024, READ_SIZE = 4096 };
-
-/*
- * Sends one HTTP/1.0 request to our own server, which closes the connection after its answer. This
- * and read_answer() fail with errno set.
- */
-static bool send_request(int fd, const struct addrinfo *address)
-{
-    static const char request[] = "GET /status HTTP/1.0\r\n\r\n";
-    const struct timeval timeout = {.tv_sec = TIMEOUT_SECONDS};
-
-    return setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) == 0 &&
-           setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) == 0 &&
-           connect(fd, address->ai_addr, address->ai_addrlen) == 0 &&
-           send(fd, request, strlen(request), MSG_NOSIGNAL) == (ssize_t)strlen(request);
-}
-
-static bool read_answer(int fd, Buffer *answer)
-{
-    Millis deadline = clock_now() + SECONDS(TIMEOUT_SECONDS);
-
-    while (answer->size < MAX_ANSWER && clock_now() < deadline) {
-        uint8_t *room = buffer_room(answer, READ_SIZE);
-        ssize_t count = recv(fd, room, READ_SIZE, 0);
-
-        if (count <= 0)
-            return count == 0;
-        buffer_end_at(answer, room + count);
-    }
-    errno = answer->size < MAX_ANSWER ? ETIMEDOUT : EMSGSIZE;
-    return false;
-}
-
-/* The address may be a wildcard such as 0.0.0.0, which Linux takes for this host's own. */
-static bool fetch(const char *text, Buffer *answer, Error *error)
-{
-    struct addrinfo *addresses = address_resolve(text, error);
-    bool ok = false;
-
-    if (addresses == NULL)
-        return false;
-    for (const struct addrinfo *next = addresses; next != NULL && !ok; next = next->ai_next) {
-        int fd = socket(next->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-
-        answer->size = 0;
-        ok = fd >= 0 && send_request(fd, next) && read_answer(fd, answer);
-        if (!ok)
-            error_set(error, ERROR_UNREACHABLE, "no answer at %s (http.listen): %s", text,
-                      strerror(errno == EAGAIN || errno == EINPROGRESS ? ETIMEDOUT : errno));
-        if (fd >= 0)
-            (void)close(fd);
-    }
-    freeaddrinfo(addresses);
-    return ok;
-}
+enum { DAEMON_TIMEOUT = 2000, MAX_ANSWER = 64 * 1024 };
 
 static json_t *parse_answer(const char *answer, const Config *config, Error *error)
 {
-    const char *body = strstr(answer, "\r\n\r\n");
-    json_t *facts = body != NULL ? json_loads(body, 0, NULL) : NULL;
+    json_t *facts = json_loads(answer, 0, NULL);
     const char *slot = json_string_value(json_object_get(facts, "slot"));
 
     if (slot != NULL && strcmp(slot, config->source.slot) == 0)
@@ -90,15 +33,27 @@ static json_t *parse_answer(const char *answer, const Config *config, Error *err
     return NULL;
 }
 
-/* Returns the /status page of the daemon at http.listen. Release it with json_decref(). */
+/*
+ * Returns the /status page of the daemon at http.listen. Release it with json_decref(). The address
+ * may be a wildcard such as 0.0.0.0, which Linux takes for this host's own.
+ */
 static json_t *status_ask_daemon(const Config *config, Error *error)
 {
+    HttpClient *client = http_client_open(NULL, error);
+    char *url = xprintf("http://%s/status", config->http_listen);
+    HttpRequest request = {url, .timeout = DAEMON_TIMEOUT, .max_answer = MAX_ANSWER};
     Buffer answer = {0};
-    json_t *facts = fetch(config->http_listen, &answer, error)
-                        ? parse_answer(buffer_text(&answer), config, error)
-                        : NULL;
+    json_t *facts = NULL;
+    long code;
 
+    if (client != NULL && http_client_ask(client, request, &code, &answer, error))
+        facts = parse_answer(buffer_text(&answer), config, error);
+    else
+        error_set(error, error->kind, "no answer at %s (http.listen): %s", config->http_listen,
+                  error->message);
+    http_client_close(client);
     buffer_free(&answer);
+    free(url);
     return facts;
 }
 

@@ -13,6 +13,7 @@
 #include "pattern.h"
 #include "record/topic_names.h"
 #include "service/signals.h"
+#include "session/translator.h"
 #include "subscribe/joiner.h"
 #include "subscribe/subscription.h"
 
@@ -83,6 +84,7 @@ typedef struct Tail {
     const Options *options;
     Subscription *subscription;
     Joiner joiner;
+    Translator translator;
     ParsedRecord record;
     Buffer lines; /* whole lines that have not been written yet */
 } Tail;
@@ -117,15 +119,24 @@ static Content content_of(const SinkConfig *config, const rd_kafka_message_t *me
     return CONTENT_EVENT;
 }
 
+/* Sets the key, and makes the value readable if its format needs that. A payload stays as it is. */
+static bool translate(Tail *tail, const rd_kafka_message_t *message, Content content, Bytes *key,
+                      Bytes *value, Error *error)
+{
+    *key = (Bytes){message->key, message->key_len};
+    return content == CONTENT_PAYLOAD ||
+           translator_apply(&tail->translator, rd_kafka_topic_name(message->rkt), key, value,
+                            error);
+}
+
 /* A shortened record has its stub in a header. An event is left parsed in `tail`. */
 static bool read_whole_value(Tail *tail, const rd_kafka_message_t *message, Content content,
-                             Bytes *value, RecordStatus *status, Error *error)
+                             Bytes *key, Bytes *value, RecordStatus *status, Error *error)
 {
     const Event *event = &tail->record.event;
     Bytes stub;
     bool has_stub = find_header(message, STUB_HEADER, &stub);
 
-    *value = (Bytes){message->payload, message->len};
     *status = RECORD_READ;
     if (content != CONTENT_EVENT && !has_stub)
         return true;
@@ -133,7 +144,8 @@ static bool read_whole_value(Tail *tail, const rd_kafka_message_t *message, Cont
     if (*status != RECORD_READ || event->op != OP_LARGE)
         return true;
     if (!flush_lines(&tail->lines, error) ||
-        !joiner_join(&tail->joiner, (const LargeRecord *)event->details, value, error))
+        !joiner_join(&tail->joiner, (const LargeRecord *)event->details, value, error) ||
+        !translate(tail, message, content, key, value, error))
         return false;
     if (content == CONTENT_EVENT)
         *status = parsed_record_read(&tail->record, *value);
@@ -143,11 +155,13 @@ static bool read_whole_value(Tail *tail, const rd_kafka_message_t *message, Cont
 static bool add_line(Tail *tail, const rd_kafka_message_t *message, Error *error)
 {
     const char *topic = rd_kafka_topic_name(message->rkt);
-    Bytes key = {message->key, message->key_len};
     Content content = content_of(tail->config, message);
+    Bytes value = {message->payload, message->len};
     RecordStatus status;
-    Bytes value;
+    Bytes key;
 
+    if (!translate(tail, message, content, &key, &value, error))
+        return false;
     if (message->payload == NULL) {
         if (tail->options->tombstones) {
             tombstone_add_json(topic, key, &tail->lines);
@@ -155,7 +169,7 @@ static bool add_line(Tail *tail, const rd_kafka_message_t *message, Error *error
         }
         return true;
     }
-    if (!read_whole_value(tail, message, content, &value, &status, error))
+    if (!read_whole_value(tail, message, content, &key, &value, &status, error))
         return false;
     if (content == CONTENT_PAYLOAD)
         payload_add_json(topic, key, value, &tail->lines);
@@ -169,7 +183,7 @@ static bool add_line(Tail *tail, const rd_kafka_message_t *message, Error *error
         return fail(error, ERROR_FAILED,
                     "the record at offset %" PRId64 " of %s, partition %" PRId32
                     ", is not a walferry event; check what else writes to that topic, and give the "
-                    "daemon's settings if it has flat rows or an outbox",
+                    "daemon's settings if it has a typed format, flat rows or an outbox",
                     message->offset, topic, message->partition);
     buffer_add_char(&tail->lines, '\n');
     return true;
@@ -214,7 +228,8 @@ bool command_tail(const Config *config, const Options *options, Error *error)
     SinkConfig sink = config->sink;
     Tail tail = {.config = &config->sink,
                  .options = options,
-                 .joiner = {.config = &sink, .outlasts_outages = !options->exit_at_end}};
+                 .joiner = {.config = &sink, .outlasts_outages = !options->exit_at_end},
+                 .translator = {.config = config, .outlasts_outages = !options->exit_at_end}};
     bool printed = false;
 
     if (config->sink.to_stdout)
@@ -232,6 +247,7 @@ bool command_tail(const Config *config, const Options *options, Error *error)
         subscription_close(tail.subscription);
     }
     joiner_free(&tail.joiner);
+    translator_close(&tail.translator);
     parsed_record_free(&tail.record);
     buffer_free(&tail.lines);
     free(sink.kafka.items);

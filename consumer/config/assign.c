@@ -69,6 +69,13 @@ bool config_blame(const char *section, const char *key, Place place, Error *erro
     return fail(error, ERROR_USAGE, "%s: %s.%.80s: %s", place.text, section, key, error->message);
 }
 
+bool config_refuse(const Config *config, const char *section, const char *key, const char *why,
+                   Error *error)
+{
+    error_set(error, ERROR_USAGE, "%s", why);
+    return config_blame(section, key, origin_of(config, section, key), error);
+}
+
 bool config_check_section(const char *section, Place place, Error *error)
 {
     Suggestion suggestion = {.typed = section};

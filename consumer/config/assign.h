@@ -36,4 +36,8 @@ bool config_check_section(const char *section, Place place, Error *error) MUST_C
 /* Puts the place and the setting's name before an error's message. Returns false. */
 bool config_blame(const char *section, const char *key, Place place, Error *error);
 
+/* Fills the error for a setting that does not go with the others. Returns false. */
+bool config_refuse(const Config *config, const char *section, const char *key, const char *why,
+                   Error *error);
+
 #endif

@@ -22,6 +22,8 @@ typedef enum TimeMode {
     TIMES_NANOS
 } TimeMode;
 typedef enum Converter { CONVERTER_JSON, CONVERTER_BARE } Converter;
+typedef enum OnLoss { ON_LOSS_WARN, ON_LOSS_STOP } OnLoss;
+typedef enum NameMode { NAMES_AVRO, NAMES_AVRO_UNICODE, NAMES_NONE } NameMode;
 typedef enum OnUpdate { ON_UPDATE_WARN, ON_UPDATE_STOP } OnUpdate;
 
 /* Properties hold a section whose keys the user chooses, in the order of their first mention. */
@@ -113,14 +115,38 @@ typedef struct OutboxConfig {
     size_t placed_count;
 } OutboxConfig;
 
+/* How to log in to an HTTP server, and whom to trust. What is not in use is empty. */
+typedef struct HttpAccess {
+    char *user;
+    char *password; /* This and the other two secrets may have been read from their files. */
+    char *token;
+    char *ca_file;
+    char *certificate_file;
+    char *key_file;
+    char *key_password;
+} HttpAccess;
+
+typedef struct RegistryConfig {
+    char *url; /* a list with commas; empty if there is no registry */
+    HttpAccess access;
+    char *password_file;
+    char *token_file;
+    char *key_password_file;
+    char *headers;
+    Millis timeout;
+} RegistryConfig;
+
 typedef struct SinkConfig {
     char *brokers;
     bool to_stdout;
     char *state_file;
     int format; /* an index into `formats` of format/format.h */
     bool schema_wrapper;
-    int decimals; /* DecimalMode */
-    int times;    /* TimeMode */
+    int decimals;     /* DecimalMode */
+    int times;        /* TimeMode */
+    int schema_names; /* NameMode */
+    int field_names;  /* NameMode */
+    int on_loss;      /* OnLoss */
     bool leaves_under_root;
     bool flatten;
     int flat_deletes; /* FlatDeletes */
@@ -144,12 +170,16 @@ typedef struct SinkConfig {
     Properties message_routes; /* [message_routes]: likewise for the prefixes of messages */
     Properties keys;           /* [keys]: a pattern of tables, and the columns of their key */
     OutboxConfig outbox;
+    RegistryConfig registry;
 } SinkConfig;
 
 /* What the other settings need to know of a choice of sink.format. */
 typedef struct FormatTraits {
     bool can_be_flat;
-    bool has_connect_types; /* It follows Kafka Connect's, so it has value modes and a wrapper. */
+    bool has_connect_types; /* It follows Kafka Connect's, so it has value modes. */
+    bool has_wrapper;       /* sink.schema_wrapper applies. */
+    bool has_schemas;       /* Each table has one, which a registry can hold. */
+    bool is_avro;           /* It cannot be read without a registry, and adjusts names. */
 } FormatTraits;
 
 /* These are in the order of the choices. */

@@ -9,6 +9,7 @@
 #include "config/dsn.h"
 #include "config/file.h"
 #include "config/kafka_properties.h"
+#include "config/registry.h"
 #include "config/rules.h"
 #include "config/settings.h"
 #include "config/shaping.h"
@@ -123,9 +124,10 @@ static bool config_read_environment(Config *config, char *const *environment, Er
 }
 
 /*
- * A secret can be given as a file: source.password_file, or <secret>_file under [kafka]. The file
- * is read unless a higher layer gives the secret itself. A relative path starts from systemd's
- * directory of credentials, or else from the configuration file's folder if it stands in that file.
+ * A secret can be given as a file: source.password_file, or <secret>_file under [kafka] or
+ * [registry]. The file is read unless a higher layer gives the secret itself. A relative path
+ * starts from systemd's directory of credentials, or else from the configuration file's folder if
+ * it stands in that file.
  */
 typedef struct Folders {
     const char *credentials; /* may be NULL */
@@ -232,36 +234,61 @@ static bool read_mask_key(Config *config, const Folders *folders, Error *error)
     return config->mask.key != NULL || config_blame("mask", "key_file", place, error);
 }
 
-static bool assign_from_file(Config *config, const char *name, const char *path, Place place,
-                             Error *error)
+static bool assign_from_file(Config *config, const char *section, const char *name,
+                             const char *path, Place place, Error *error)
 {
     char *secret = read_secret(path, error);
     char *origin = xprintf("%s, read from %s", place.text, path);
-    bool ok = secret != NULL ? config_assign(config, "kafka", name, secret,
+    bool ok = secret != NULL ? config_assign(config, section, name, secret,
                                              (Place){place.layer, origin}, error)
-                             : config_blame("kafka", name, place, error);
+                             : config_blame(section, name, place, error);
 
     free(origin);
     free(secret);
     return ok;
 }
 
-static bool read_kafka_secret(Config *config, const Folders *folders, const Property *given,
-                              Error *error)
+/* `given` is the setting <secret>_file, and the secret is assigned as if it stood in its place. */
+static bool read_secret_setting(Config *config, const Folders *folders, const char *section,
+                                const Property *given, Error *error)
 {
     char *name = kafka_secret_of_file(given->key);
-    Place file = origin_of(config, "kafka", given->key);
-    Place direct = origin_of(config, "kafka", name);
+    Place file = origin_of(config, section, given->key);
+    Place direct = origin_of(config, section, name);
     char *path = full_path(folders, given->value, file);
     bool ok = true;
 
     if (!check_given_once(file, direct, error))
-        ok = config_blame("kafka", given->key, file, error);
+        ok = config_blame(section, given->key, file, error);
     else if (file.layer > direct.layer)
-        ok = assign_from_file(config, name, path, file, error);
+        ok = assign_from_file(config, section, name, path, file, error);
     free(path);
     free(name);
     return ok;
+}
+
+/* libcurl reads the last three files itself, for each connection, so it gets their full paths. */
+static bool read_registry_files(Config *config, const Folders *folders, Error *error)
+{
+    static char *const names[] = {"password_file", "token_file",       "key_password_file",
+                                  "ca_file",       "certificate_file", "key_file"};
+    enum { SECRETS = 3 };
+
+    for (size_t i = 0; i < LENGTH_OF(names); i++) {
+        char **path = (char **)((char *)config + setting_find("registry", names[i])->offset);
+        char *given = *path;
+
+        if (*given == '\0')
+            continue;
+        if (i >= SECRETS) {
+            *path = full_path(folders, given, origin_of(config, "registry", names[i]));
+            free(given);
+        } else if (!read_secret_setting(config, folders, "registry", &(Property){names[i], given},
+                                        error)) {
+            return false;
+        }
+    }
+    return registry_config_settle(config, error);
 }
 
 /* Replaces each <secret>_file property, which librdkafka does not know, with its secret. */
@@ -279,7 +306,7 @@ static bool read_kafka_secrets(Config *config, const Folders *folders, Error *er
         }
         kafka->count--;
         memmove(&kafka->items[i], &kafka->items[i + 1], (kafka->count - i) * sizeof(Property));
-        ok = read_kafka_secret(config, folders, &given, error);
+        ok = read_secret_setting(config, folders, "kafka", &given, error);
         free(given.key);
         free(given.value);
     }
@@ -390,7 +417,7 @@ Config *config_load(const ConfigSources *sources, Error *error)
     if (!apply_layers(config, sources, file, error) || !choose_sink(config, error) ||
         !settle_names(config, error) || !settle_logins(config, &folders, error) ||
         !read_kafka_secrets(config, &folders, error) || !read_mask_key(config, &folders, error) ||
-        !shaping_settle(config, error)) {
+        !read_registry_files(config, &folders, error) || !shaping_settle(config, error)) {
         config_free(config);
         return NULL;
     }

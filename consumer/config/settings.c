@@ -6,6 +6,7 @@
 #include "config/address.h"
 #include "config/dsn.h"
 #include "config/kafka_properties.h"
+#include "config/registry.h"
 #include "config/rules.h"
 #include "config/shaping.h"
 #include "config/topics.h"
@@ -18,7 +19,11 @@
 #define CHOICES(...) .choices = ((const char *const[]){__VA_ARGS__, NULL})
 
 const FormatTraits format_traits[] = {
-    {0}, {.can_be_flat = true}, {.can_be_flat = true, .has_connect_types = true}};
+    {0},
+    {.can_be_flat = true},
+    {.can_be_flat = true, .has_connect_types = true, .has_wrapper = true},
+    {.has_schemas = true},
+    {.can_be_flat = true, .has_connect_types = true, .has_schemas = true, .is_avro = true}};
 
 /* A test holds docs/reference/settings.md equal to this table, and prints what it should say. */
 const Setting settings[] = {
@@ -122,26 +127,37 @@ const Setting settings[] = {
     {"sink", "state_file", AT(sink.state_file), "", SETTING_TEXT, .effect = EFFECT_RESTART,
      .help = "The file that holds the position when `stdout` is on."},
     {"sink", "format", AT(sink.format), "protobuf", SETTING_CHOICE,
-     CHOICES("protobuf", "json", "debezium"), .effect = EFFECT_RESTART,
-     .help = "The encoding of Kafka records."},
+     CHOICES("protobuf", "json", "debezium", "typed-protobuf", "debezium-avro"),
+     .effect = EFFECT_RESTART, .help = "The encoding of Kafka records."},
     {"sink", "schema_wrapper", AT(sink.schema_wrapper), "on", SETTING_SWITCH,
      .effect = EFFECT_RESTART,
      .help = "With `format = debezium`, whether keys and values carry their schema, as under "
              "Kafka Connect's `schemas.enable`."},
     {"sink", "decimals", AT(sink.decimals), "precise", SETTING_CHOICE,
      CHOICES("precise", "double", "string"), .effect = EFFECT_RESTART,
-     .help = "With `format = debezium`, how `numeric` and `money` are written."},
+     .help = "In Debezium's formats, how `numeric` and `money` are written."},
     {"sink", "times", AT(sink.times), "adaptive", SETTING_CHOICE,
      CHOICES("adaptive", "adaptive_time_microseconds", "connect", "isostring", "microseconds",
              "nanoseconds"),
      .effect = EFFECT_RESTART,
-     .help = "With `format = debezium`, how `date`, `time` and `timestamp` are written."},
+     .help = "In Debezium's formats, how `date`, `time` and `timestamp` are written."},
+    {"sink", "schema_names", AT(sink.schema_names), "avro", SETTING_CHOICE,
+     CHOICES("avro", "avro_unicode", "none"), .effect = EFFECT_RESTART,
+     .help = "With `format = debezium-avro`, how the names of schemas are made valid, as under "
+             "Debezium's `schema.name.adjustment.mode`."},
+    {"sink", "field_names", AT(sink.field_names), "avro", SETTING_CHOICE,
+     CHOICES("avro", "avro_unicode"), .effect = EFFECT_RESTART,
+     .help = "The same for the names of fields, as under `field.name.adjustment.mode`."},
+    {"sink", "on_loss", AT(sink.on_loss), "warn", SETTING_CHOICE, CHOICES("warn", "stop"),
+     .help = "Whether a record from which a stock sink would take a wrong value is logged and "
+             "counted, or stops the stream."},
     {"sink", "leaves_under_root", AT(sink.leaves_under_root), "off", SETTING_SWITCH,
      .effect = EFFECT_RESTART,
-     .help = "With `format = debezium`, publish a partition's rows under its root's name, as the "
+     .help = "In Debezium's formats, publish a partition's rows under its root's name, as the "
              "other formats always do."},
     {"sink", "flatten", AT(sink.flatten), "off", SETTING_SWITCH, .effect = EFFECT_RESTART,
-     .help = "With `format = json` or `debezium`, make each record's value the bare row."},
+     .help =
+         "With `format = json`, and in Debezium's formats, make each record's value the bare row."},
     {"sink", "flat_deletes", AT(sink.flat_deletes), "tombstone", SETTING_CHOICE,
      CHOICES("tombstone", "mark"), .effect = EFFECT_RESTART,
      .help = "Whether a flat delete is only a tombstone, or the old row with `__deleted`."},
@@ -177,6 +193,35 @@ const Setting settings[] = {
     {"sink", "schema_changes", AT(sink.schema_changes), "off", SETTING_SWITCH,
      .help = "Also publish a `schema` event for DDL that no row follows, and when a table becomes "
              "stale or is mended."},
+
+    {"registry", "url", AT(sink.registry.url), "", SETTING_TEXT, .check = check_registry_urls,
+     .help = "The Schema Registry of `typed-protobuf` or `debezium-avro`. Several URLs of one "
+             "registry may be given, with commas between them."},
+    {"registry", "user", AT(sink.registry.access.user), "", SETTING_TEXT, .check = check_one_line,
+     .help = "The user, or the API key, of a basic login."},
+    {"registry", "password", AT(sink.registry.access.password), "", SETTING_TEXT,
+     .check = check_one_line, .is_secret = true, .help = "That login's password."},
+    {"registry", "password_file", AT(sink.registry.password_file), "", SETTING_TEXT,
+     .help = "A file that holds that password and nothing else."},
+    {"registry", "token", AT(sink.registry.access.token), "", SETTING_TEXT, .check = check_one_line,
+     .is_secret = true, .help = "The token of a bearer login."},
+    {"registry", "token_file", AT(sink.registry.token_file), "", SETTING_TEXT,
+     .help = "A file that holds that token and nothing else."},
+    {"registry", "headers", AT(sink.registry.headers), "", SETTING_TEXT,
+     .check = check_registry_headers, .is_secret = true,
+     .help = "Further HTTP headers, each as `Name: value`, with commas between them."},
+    {"registry", "ca_file", AT(sink.registry.access.ca_file), "", SETTING_TEXT,
+     .help = "The PEM certificates to trust. Empty means those of the system."},
+    {"registry", "certificate_file", AT(sink.registry.access.certificate_file), "", SETTING_TEXT,
+     .help = "The client's PEM certificate."},
+    {"registry", "key_file", AT(sink.registry.access.key_file), "", SETTING_TEXT,
+     .help = "Its private key, unless the certificate's file has that too."},
+    {"registry", "key_password", AT(sink.registry.access.key_password), "", SETTING_TEXT,
+     .is_secret = true, .help = "The password of that key."},
+    {"registry", "key_password_file", AT(sink.registry.key_password_file), "", SETTING_TEXT,
+     .help = "A file that holds that password and nothing else."},
+    {"registry", "timeout", AT(sink.registry.timeout), "10s", SETTING_DURATION, .min = 100,
+     .max = SECONDS(600), .help = "How long one request may take."},
 
     {"outbox", "tables", AT(sink.outbox.tables), "", SETTING_PATTERNS, .parts = 2,
      .help = "Tables whose inserts are messages, to be routed as Debezium's event router does."},
@@ -382,7 +427,9 @@ void setting_print(const Setting *setting, const Config *config, Buffer *out)
     case SETTING_TEXT:
     case SETTING_PATTERNS:
     case SETTING_CHOICES:
-        buffer_add_text(out, *(char *const *)member);
+        buffer_add_text(out, setting->is_secret && **(char *const *)member != '\0'
+                                 ? MASKED
+                                 : *(char *const *)member);
         break;
     case SETTING_CHOICE:
         buffer_add_text(out, setting->choices[*(const int *)member]);

@@ -36,6 +36,7 @@ typedef struct Setting {
     int64_t max;
     const char *const *choices;                    /* ends with NULL */
     bool (*check)(const char *text, Error *error); /* for text; may be NULL */
+    bool is_secret;                                /* for text, which is then never shown */
 
     ReloadEffect effect;
     const char *help;

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "config/assign.h"
+#include "config/registry.h"
 #include "config/rules.h"
 #include "config/settings.h"
 #include "config/topics.h"
@@ -332,15 +333,28 @@ static void warn_of_idle_settings(Config *config)
     warn_if_idle(config, pattern_list_is_empty(config->mask.redact), "mask", " redaction ",
                  "without mask.redact; list the columns there, or remove it");
     warn_if_idle(config, sink->to_stdout, "outbox", NULL, on_stdout);
+    warn_if_idle(config, sink->to_stdout, "registry", NULL, on_stdout);
     warn_if_idle(config, sink->to_stdout, "sink",
                  " decimals times leaves_under_root flatten flat_deletes flat_fields tombstones"
-                 " bare_channels bare_prefixes spread_channels spread_prefixes topic_template ",
+                 " bare_channels bare_prefixes spread_channels spread_prefixes topic_template"
+                 " schema_names field_names on_loss ",
                  on_stdout);
     if (sink->to_stdout)
         return;
     warn_if_idle(config, !format_traits[sink->format].has_connect_types, "sink",
-                 " schema_wrapper decimals times leaves_under_root ",
+                 " decimals times leaves_under_root ",
                  "with this sink.format; remove it, or set sink.format = debezium");
+    warn_if_idle(config, !format_traits[sink->format].has_wrapper, "sink", " schema_wrapper ",
+                 "with this sink.format; remove it, or set sink.format = debezium");
+    warn_if_idle(config, !format_traits[sink->format].is_avro, "sink", " schema_names field_names ",
+                 "with this sink.format; remove it, or set sink.format = debezium-avro");
+    warn_if_idle(config, !format_traits[sink->format].has_schemas, "registry", NULL,
+                 "with this sink.format; remove it, or choose typed-protobuf or debezium-avro");
+    warn_if_idle(config, format_traits[sink->format].has_schemas && !uses_registry(sink),
+                 "registry", NULL, "without registry.url; set that, or remove it");
+    warn_if_idle(config, strcasestr(sink->registry.url, "https://") == NULL && uses_registry(sink),
+                 "registry", " ca_file certificate_file key_file key_password key_password_file ",
+                 "without TLS; begin registry.url with https://, or remove it");
     warn_if_idle(config, !sink->flatten, "sink", " flat_deletes flat_fields ",
                  "without sink.flatten; turn that on, or remove it");
     warn_if_idle(config, pattern_list_is_empty(selection->notify_channels), "sink",
@@ -363,13 +377,6 @@ static void warn_of_idle_settings(Config *config)
                  "with outbox.value_format = bare, which never quotes a payload; remove it");
 }
 
-static bool refuse(const Config *config, const char *section, const char *name, const char *why,
-                   Error *error)
-{
-    error_set(error, ERROR_USAGE, "%s", why);
-    return config_blame(section, name, origin_of(config, section, name), error);
-}
-
 /* A flat row cannot say "unchanged", so such a row has to be read again before it goes out. */
 static bool settle_flat_rows(Config *config, Error *error)
 {
@@ -378,16 +385,19 @@ static bool settle_flat_rows(Config *config, Error *error)
     if (!sink->flatten || sink->to_stdout)
         return true;
     if (!format_traits[sink->format].can_be_flat)
-        return refuse(config, "sink", "flatten",
-                      "protobuf has no flat rows; set sink.format to json or debezium", error);
+        return config_refuse(config, "sink", "flatten",
+                             "protobuf has no flat rows; set sink.format to json, debezium or "
+                             "debezium-avro",
+                             error);
     if (!sink->tombstones && sink->flat_deletes == FLAT_DELETES_TOMBSTONE)
-        return refuse(config, "sink", "tombstones",
-                      "a flat delete is only a tombstone, and would be lost; set "
-                      "sink.flat_deletes = mark, or take delete out of source.operations instead",
-                      error);
+        return config_refuse(
+            config, "sink", "tombstones",
+            "a flat delete is only a tombstone, and would be lost; set "
+            "sink.flat_deletes = mark, or take delete out of source.operations instead",
+            error);
     if (is_given(config, "source", "refetch_unchanged"))
         return config->source.refetch_unchanged ||
-               refuse(
+               config_refuse(
                    config, "source", "refetch_unchanged",
                    "a flat row cannot say that a value is unchanged, so sink.flatten needs this; "
                    "remove it, since no table with REPLICA IDENTITY FULL is ever read for it",
@@ -406,19 +416,21 @@ static bool settle_outbox(Config *config, Error *error)
     if (pattern_list_is_empty(outbox->tables) || config->sink.to_stdout)
         return true;
     if (!selection_has_operation(&config->source.selection, "insert"))
-        return refuse(config, "outbox", "tables",
-                      "an outbox's messages are its inserts; add insert to source.operations",
-                      error);
+        return config_refuse(
+            config, "outbox", "tables",
+            "an outbox's messages are its inserts; add insert to source.operations", error);
     if (outbox->expand_json && outbox->value_format == CONVERTER_JSON &&
-        format_traits[config->sink.format].has_connect_types && config->sink.schema_wrapper)
-        return refuse(config, "outbox", "expand_json",
-                      "an expanded payload has no schema; set sink.schema_wrapper = off", error);
+        format_traits[config->sink.format].has_wrapper && config->sink.schema_wrapper)
+        return config_refuse(config, "outbox", "expand_json",
+                             "an expanded payload has no schema; set sink.schema_wrapper = off",
+                             error);
     for (size_t i = 0; i < outbox->placed_count; i++) {
         if (outbox->placed[i].placement == PLACE_ENVELOPE && outbox->value_format != CONVERTER_JSON)
-            return refuse(config, "outbox", "fields",
-                          "a bare value has no envelope; place the column in a header, or set "
-                          "outbox.value_format = json",
-                          error);
+            return config_refuse(
+                config, "outbox", "fields",
+                "a bare value has no envelope; place the column in a header, or set "
+                "outbox.value_format = json",
+                error);
     }
     return true;
 }
@@ -426,7 +438,7 @@ static bool settle_outbox(Config *config, Error *error)
 bool shaping_settle(Config *config, Error *error)
 {
     if (!pattern_list_is_empty(config->mask.hash) && *config->mask.key_file == '\0')
-        return refuse(
+        return config_refuse(
             config, "mask", "hash",
             "hashing needs a secret key; make one with `openssl rand -hex 32 > mask.key`, "
             "and set mask.key_file",

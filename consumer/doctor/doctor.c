@@ -25,6 +25,7 @@ static const Check checks[] = {
     {"the tables", check_tables, true},
     {"Kafka", check_kafka, false},
     {"the rules for columns and keys", check_rules, true},
+    {"the schema registry", check_registry, false},
     {"the position", check_position, true},
 };
 

@@ -49,6 +49,7 @@ typedef struct Examination {
 
     /* The position is not checked then, since its guards would only repeat the refusal. */
     bool publication_refused;
+    bool rules_refused;
     bool state_readable; /* no finding stands in the way of reading the position */
 } Examination;
 
@@ -79,6 +80,9 @@ bool check_kafka(Examination *exam, Error *error);
 
 /* rules.c */
 bool check_rules(Examination *exam, Error *error);
+
+/* registry.c */
+bool check_registry(Examination *exam, Error *error);
 
 /* position.c */
 bool check_position(Examination *exam, Error *error);

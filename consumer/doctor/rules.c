@@ -2,10 +2,13 @@
 #include "doctor/examination.h"
 #include "session/rules_check.h"
 
-static void report(void *findings, const Objection *objection)
+static void report(void *context, const Objection *objection)
 {
+    Examination *exam = context;
+
+    exam->rules_refused |= objection->weight == WEIGHT_REFUSAL;
     (void)findings_add_error(
-        findings, objection->id,
+        exam->findings, objection->id,
         objection->weight == WEIGHT_REFUSAL ? SEVERITY_ERROR : SEVERITY_WARNING, objection->words);
 }
 
@@ -22,7 +25,7 @@ bool check_rules(Examination *exam, Error *error)
     session.source = exam->source;
     if (exam->state_readable && !session_read_state(&session, error))
         session.state.status = STATE_ABSENT;
-    ok = rules_examine(&session, report, exam->findings, error);
+    ok = rules_examine(&session, report, exam, error);
     session.connection = NULL;
     session_close(&session);
     return ok;

@@ -76,11 +76,12 @@ typedef struct Table {
     Roster roster; /* empty once the table has been shaped */
 
     bool is_left_out;    /* Our plugin has sent it, but the selection does not have it. */
+    bool is_only_names;  /* It is for a truncate, and says nothing of the columns or the key. */
     bool is_outbox;      /* Shaping sets this and the next. */
     bool key_may_repeat; /* [keys] has chosen the key, and rows can share it. */
 
     /*
-     * This covers all of the above but the id, the roster, the three flags, and the columns'
+     * This covers all of the above but the id, the roster, the four flags, and the columns'
      * numbers, missing values and details. It is stored, and is never 0.
      */
     uint64_t hash;

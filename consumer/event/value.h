@@ -59,6 +59,16 @@ typedef struct Array {
 /* False unless the dimensions account for exactly the elements that are there. */
 bool array_open(Bytes encoded, Array *array) MUST_CHECK;
 
+/* Whether a dimension starts anywhere but at 1. */
+static inline bool array_has_bounds(const Array *array)
+{
+    for (int i = 0; i < array->dimensions; i++) {
+        if (array->lower_bounds[i] != 1)
+            return true;
+    }
+    return false;
+}
+
 /*
  * Call `count` times. False for an element that is malformed, a mark other than NULL or an array.
  */

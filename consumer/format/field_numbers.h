@@ -23,6 +23,7 @@ enum {
     EVENT_NEW_KEY = 17,
     EVENT_KEYLESS = 18,
     EVENT_NOTIFICATION = 19,
+    EVENT_LARGE = 23,
     EVENT_KEY_LEAF = 25
 };
 enum { COLUMN_NAME = 1, COLUMN_VALUE = 2 };

@@ -37,13 +37,15 @@ const char *operation_letter(Op op)
     return letters[op];
 }
 
-static void add_member(Buffer *out, const char *name)
+const char *flat_extra_name(const FlatExtras *extras, size_t index)
 {
-    buffer_printf(out, "%s\"%s\":", out->data[out->size - 1] == '{' ? "" : ",", name);
+    if (extras->marks_deletes && index-- == 0)
+        return DELETED;
+    return flat_fields[extras->fields[index]].name;
 }
 
-static void add_field(Buffer *out, FlatField field, const Encoder *encoder, const Event *event,
-                      int64_t now)
+size_t flat_read_extras(const FlatExtras *extras, const Encoder *encoder, const Event *event,
+                        int64_t now, FlatValue values[MAX_FLAT_VALUES])
 {
     const Layout *layout = encoder->format->layout;
     const char *texts[FLAT_FIELD_COUNT] = {[FLAT_OP] = operation_letter(event->op),
@@ -54,26 +56,36 @@ static void add_field(Buffer *out, FlatField field, const Encoder *encoder, cons
                                          [FLAT_XID] = (uint32_t)event->xid,
                                          [FLAT_COMMIT_TIME] = event->commit_time / 1000,
                                          [FLAT_TIME] = now / 1000};
+    size_t count = 0;
 
-    add_member(out, flat_fields[field].name);
-    if (texts[field] != NULL)
-        json_add_name(out, bytes_of(texts[field]));
-    else if (field == FLAT_XID && event->xid == 0)
-        buffer_add_text(out, "null");
-    else
-        json_add_signed(out, numbers[field]);
+    if (extras->marks_deletes)
+        values[count++] =
+            (FlatValue){.name = DELETED, .text = event->op == OP_DELETE ? "true" : "false"};
+    for (size_t i = 0; i < extras->count; i++) {
+        FlatField field = extras->fields[i];
+
+        values[count++] = (FlatValue){flat_fields[field].name, texts[field], numbers[field],
+                                      field == FLAT_XID && event->xid == 0};
+    }
+    return count;
 }
 
 void flat_add_extras(Buffer *out, const FlatExtras *extras, const Encoder *encoder,
                      const Event *event, int64_t now)
 {
+    FlatValue values[MAX_FLAT_VALUES];
+    size_t count = flat_read_extras(extras, encoder, event, now, values);
+
     out->size--; /* the closing brace */
-    if (extras->marks_deletes) {
-        add_member(out, DELETED);
-        buffer_add_text(out, event->op == OP_DELETE ? "\"true\"" : "\"false\"");
+    for (const FlatValue *value = values; value < values + count; value++) {
+        buffer_printf(out, "%s\"%s\":", out->data[out->size - 1] == '{' ? "" : ",", value->name);
+        if (value->text != NULL)
+            json_add_name(out, bytes_of(value->text));
+        else if (value->is_null)
+            buffer_add_text(out, "null");
+        else
+            json_add_signed(out, value->number);
     }
-    for (size_t i = 0; i < extras->count; i++)
-        add_field(out, extras->fields[i], encoder, event, now);
     buffer_add_char(out, '}');
 }
 

@@ -1,4 +1,4 @@
-/* What the flat rows of both JSON formats have beside their columns. */
+/* What flat rows have beside their columns. */
 #ifndef WALFERRY_FORMAT_FLAT_H
 #define WALFERRY_FORMAT_FLAT_H
 
@@ -13,7 +13,24 @@ typedef struct FlatExtras {
 
 FlatExtras flat_extras_of(const SinkConfig *config);
 
-/* Adds those members to the object that `out` ends with. `now` is in microseconds since 1970. */
+/* Returns the name of one of those members, in the order of a row. */
+const char *flat_extra_name(const FlatExtras *extras, size_t index);
+
+/* One of those members. It is a number unless it has text or is null. */
+typedef struct FlatValue {
+    const char *name;
+    const char *text;
+    int64_t number;
+    bool is_null;
+} FlatValue;
+
+enum { MAX_FLAT_VALUES = FLAT_FIELD_COUNT + 1 };
+
+/* Fills in an event's, and returns how many there are. `now` is in microseconds since 1970. */
+size_t flat_read_extras(const FlatExtras *extras, const Encoder *encoder, const Event *event,
+                        int64_t now, FlatValue values[MAX_FLAT_VALUES]);
+
+/* Adds them to the JSON object that `out` ends with. */
 void flat_add_extras(Buffer *out, const FlatExtras *extras, const Encoder *encoder,
                      const Event *event, int64_t now);
 

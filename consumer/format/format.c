@@ -1,5 +1,6 @@
 #include "format/format.h"
 
+#include "config/registry.h"
 #include "config/shaping.h"
 #include "config/topics.h"
 #include "event/value.h"
@@ -11,8 +12,11 @@
 enum { MAX_NAME_KEY = 256 };
 
 extern const Format debezium_format;
+extern const Format typed_format;
+extern const Format debezium_avro_format;
 
-const Format *const formats[] = {&protobuf_format, &json_format, &debezium_format, NULL};
+const Format *const formats[] = {&protobuf_format, &json_format,          &debezium_format,
+                                 &typed_format,    &debezium_avro_format, NULL};
 
 const Layout native_layout = {.spelling = SPELLING_ESCAPED,
                               .message_suffix = SUFFIX_MESSAGES,
@@ -25,6 +29,29 @@ const Format *format_in_use(const SinkConfig *config)
     if (config->to_stdout)
         return &json_format;
     return format->variant != NULL ? format->variant(config) : format;
+}
+
+bool encoder_open(Encoder *encoder, Error *error)
+{
+    const SinkConfig *config = encoder->config;
+
+    encoder->format = format_in_use(config);
+    if (encoder->fields.numberings == NULL)
+        encoder->fields.numberings = &encoder->own_numberings;
+    if (uses_registry(config)) {
+        encoder->registry = registry_open(encoder->is_private ? NULL : &config->registry, error);
+        if (encoder->registry == NULL)
+            return false;
+    }
+    return encoder->format->open == NULL || encoder->format->open(encoder, error);
+}
+
+void encoder_close(Encoder *encoder)
+{
+    if (encoder->state != NULL)
+        encoder->format->close(encoder);
+    registry_close(encoder->registry);
+    numberings_free(&encoder->own_numberings);
 }
 
 bool format_needs_details(const SinkConfig *config)
@@ -74,6 +101,32 @@ void format_add_leaf_headers(const Layout *layout, const Table *table, Headers *
     buffer_add_text(headers_add(headers, bytes_of(LEAF_TABLE_HEADER)), table->leaf_name);
 }
 
+void header_keep_as_text(Buffer *header)
+{
+    header->size--; /* the closing brace */
+    buffer_add_text(header, ",\"__walferry_text\":[0,null]}");
+}
+
+bool format_add_stub_header(const Encoding *encoding, Headers *headers)
+{
+    if (encoding->stub == NULL)
+        return true;
+    if (!json_encode_event(encoding->stub, headers_add(headers, bytes_of(STUB_HEADER))))
+        return false;
+    header_keep_as_text(&headers->bytes);
+    return true;
+}
+
+void encoded_reset(Encoded *encoded)
+{
+    buffer_reset(&encoded->key);
+    buffer_reset(&encoded->value);
+    if (encoded->headers.count > 0)
+        headers_free(&encoded->headers);
+    encoded->tombstone_headers = encoded->key_frame = 0;
+    encoded->lost = NULL;
+}
+
 void encoded_free(Encoded *encoded)
 {
     buffer_free(&encoded->key);
@@ -116,7 +169,5 @@ bool bare_encode(Encoder *encoder, const Encoding *encoding, Encoded *out, Error
     format_add_name_key(event, &out->key);
     format_add_name_key(event, headers_add(&out->headers, bytes_of(BARE_HEADER)));
     buffer_add(&out->value, payload.bytes.data, encoding->stub == NULL ? payload.bytes.size : 0);
-    return encoding->stub == NULL ||
-           json_encode_event(encoding->stub, headers_add(&out->headers, bytes_of(STUB_HEADER))) ||
-           format_refuse_value(event, error);
+    return format_add_stub_header(encoding, &out->headers) || format_refuse_value(event, error);
 }

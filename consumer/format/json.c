@@ -433,9 +433,14 @@ static bool encode_flat(Encoder *encoder, const Encoding *encoding, Encoded *out
     if (!json_encode_key(event, encoding->key, &out->key) ||
         !add_object(&out->value, event->op == OP_DELETE ? event->before : event->after,
                     encoding->value_limit) ||
-        (encoding->stub != NULL &&
-         !json_encode_event(encoding->stub, headers_add(&out->headers, bytes_of(STUB_HEADER)))))
+        !format_add_stub_header(encoding, &out->headers))
         return format_refuse_value(event, error);
+    for (size_t i = 0; (encoding->stub != NULL || event->oversize) && i < event->after.count; i++) {
+        const Field *field = &event->after.fields[i];
+
+        if (field->value.size > encoding->value_limit || value_kind(field->value) == VALUE_OMITTED)
+            encoded_note_loss(out, LOSS_SHORTENED, field->column);
+    }
     format_add_leaf_headers(encoder->format->layout, event->table, &out->headers);
     flat_add_extras(&out->value, encoder->state, encoder, event, clock_wall_micros());
     return true;

@@ -4,7 +4,7 @@
  */
 #include "format/field_numbers.h"
 #include "format/format.h"
-#include "wire.h"
+#include "format/protobuf_fields.h"
 
 /* What every event has. The put_ functions write into room that was reserved beforehand. */
 
@@ -82,35 +82,6 @@ static inline uint8_t *put_row(uint8_t *at, uint32_t field, Row row)
 
 /* The nested messages, which are off the row path. The add_ functions reserve their own room. */
 
-static void add_number(Buffer *out, uint32_t field, uint64_t number)
-{
-    buffer_end_at(out, wire_put_nonzero(buffer_room(out, WIRE_MAX_HEADER), field, number));
-}
-
-static void add_element(Buffer *out, uint32_t field, Bytes bytes)
-{
-    uint8_t *at = buffer_room(out, WIRE_MAX_HEADER + bytes.size);
-
-    buffer_end_at(out, wire_put_bytes(at, field, bytes.data, bytes.size));
-}
-
-static void add_bytes(Buffer *out, uint32_t field, Bytes bytes)
-{
-    if (bytes.size > 0)
-        add_element(out, field, bytes);
-}
-
-/* Makes all that was added since `start` the content of a field, by moving it behind a header. */
-static void wrap_message(Buffer *out, uint32_t field, size_t start)
-{
-    size_t size = out->size - start;
-    size_t header = wire_bytes_size(field, size) - size;
-    uint8_t *content = buffer_room(out, header) - size;
-
-    memmove(content + header, content, size);
-    buffer_end_at(out, wire_put_length(content, field, size) + size);
-}
-
 static void add_notification(Buffer *out, const Notification *notification)
 {
     size_t start = out->size;
@@ -119,14 +90,6 @@ static void add_notification(Buffer *out, const Notification *notification)
     add_bytes(out, NOTIFICATION_PAYLOAD, notification->payload);
     add_number(out, NOTIFICATION_PID, notification->pid);
     wrap_message(out, EVENT_NOTIFICATION, start);
-}
-
-static void add_details(Buffer *out, uint32_t field, const ProtobufCMessage *details)
-{
-    size_t size = protobuf_c_message_get_packed_size(details);
-    uint8_t *at = wire_put_length(buffer_room(out, WIRE_MAX_HEADER + size), field, size);
-
-    buffer_end_at(out, at + protobuf_c_message_pack(details, at));
 }
 
 /* Adds the fields that follow `keyless`, in the order of their numbers. */
@@ -143,6 +106,25 @@ static void add_rest(Buffer *out, const Event *event)
         add_details(out, details, event->details);
 }
 
+static inline uint8_t *put_head(uint8_t *at, const Event *event, const Names *names)
+{
+    at = put_id(put_subject(at, event->op, names), &event->id);
+    at = wire_put_nonzero(at, EVENT_XID, event->xid);
+    if (event->commit_time != 0)
+        at = wire_put_fixed64(at, EVENT_COMMIT_TIME, (uint64_t)event->commit_time);
+    return put_nonempty(at, EVENT_ORIGIN, event->origin);
+}
+
+void protobuf_add_head(const Event *event, bool names_table, Buffer *out)
+{
+    Names names = names_of(event->table);
+    uint8_t *at = buffer_room(out, HEAD_ROOM + names_size(&names) + event->origin.size);
+
+    if (!names_table)
+        names.schema = names.table = (Bytes){0};
+    buffer_end_at(out, put_head(at, event, &names));
+}
+
 bool protobuf_encode_event(const Event *event, Buffer *out)
 {
     Names names = names_of(event->table);
@@ -151,11 +133,7 @@ bool protobuf_encode_event(const Event *event, Buffer *out)
                   row_room(event->new_key);
     uint8_t *at = buffer_room(out, room);
 
-    at = put_id(put_subject(at, event->op, &names), &event->id);
-    at = wire_put_nonzero(at, EVENT_XID, event->xid);
-    if (event->commit_time != 0)
-        at = wire_put_fixed64(at, EVENT_COMMIT_TIME, (uint64_t)event->commit_time);
-    at = put_nonempty(at, EVENT_ORIGIN, event->origin);
+    at = put_head(at, event, &names);
     at = put_row(at, EVENT_KEY, event->key);
     at = put_row(at, EVENT_BEFORE, event->before);
     at = put_row(at, EVENT_AFTER, event->after);

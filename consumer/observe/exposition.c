@@ -121,6 +121,11 @@ static void add_publishing(Buffer *out, const Metrics *metrics)
                 "Malformed or forged messages in the WAL that were skipped.");
     add_counter(out, "walferry_outbox_unroutable_total", unroutable_count(),
                 "Rows of an outbox that made no message, and went to their table's topic.");
+    declare(out, "walferry_lossy_records_total", "counter",
+            "Records from which a stock sink takes a wrong value.");
+    for (Loss loss = 0; loss < LOSS_KINDS; loss++)
+        buffer_printf(out, "walferry_lossy_records_total{cause=\"%s\"} %" PRIu64 "\n",
+                      (const char *[]){"shortened", "unfit", "unchanged"}[loss], loss_count(loss));
     declare(out, "walferry_topic_changes_total", "counter",
             "Topics that were found deleted, or with more partitions.");
     for (TopicChange change = 0; change < TOPIC_CHANGES; change++)

@@ -290,6 +290,18 @@ void unroutable_note(Lsn commit_lsn, const char *why, const char *topic)
                     LSN_PARTS(commit_lsn), topic, why, ending);
 }
 
+static atomic_uint_least64_t losses[LOSS_KINDS];
+
+void loss_note(Loss loss)
+{
+    atomic_fetch_add(&losses[loss], 1);
+}
+
+uint64_t loss_count(Loss loss)
+{
+    return atomic_load(&losses[loss]);
+}
+
 uint64_t unroutable_count(void)
 {
     return atomic_load(&unroutables.count);

@@ -108,6 +108,13 @@ uint64_t rejection_count(void);
 void unroutable_note(Lsn commit_lsn, const char *why, const char *topic);
 uint64_t unroutable_count(void);
 
+/* Why a stock sink takes a wrong value from a record. The gravest comes first. */
+typedef enum Loss { LOSS_SHORTENED, LOSS_UNFIT, LOSS_UNCHANGED, LOSS_KINDS } Loss;
+
+/* Counts such a record. One that is written again after a failure counts again. */
+void loss_note(Loss loss);
+uint64_t loss_count(Loss loss);
+
 /*
  * A history says when the server's WAL was first seen to reach each position. That gives a lag in
  * seconds which needs nothing from the stream, so it rises while the stream is stuck, and is 0 on

@@ -458,8 +458,9 @@ static bool start_reading(Loop *loop, Error *error)
     loop->source.lists_rosters = session->plugin_is_later && session->rules.is_in_use;
     if (format_needs_details(&config->sink))
         loop->source.details = &loop->details;
-    loop->writer = record_writer_open(&config->sink, session->sink, session->server.database,
-                                      topic_watch_register(session), error);
+    loop->writer =
+        record_writer_open(config, session->sink, session->server.database,
+                           topic_watch_register(session), session_field_store(session), error);
     if (loop->writer == NULL || !server_watch_open(&loop->server_watch, session, error))
         return false;
     session->rules.connection = loop->server_watch.connection;

@@ -155,7 +155,7 @@ static bool write_schema(Sequencer *sequencer, const Event *row, TableState *kno
 }
 
 /* A start has compared the tables that it found, and the router forgets them with each session. */
-static bool check_flat_topic(const Sequencer *sequencer, const Table *table, Error *error)
+static bool check_own_topic(const Sequencer *sequencer, const Table *table, Error *error)
 {
     char *topic = table_topic_name(&sequencer->config->sink, table);
     uint64_t hash = hash_text(HASH_START, topic);
@@ -169,7 +169,7 @@ static bool check_flat_topic(const Sequencer *sequencer, const Table *table, Err
                              : NULL;
 
         if (other != NULL && !names_have_same_table(outline_names(other), table_names(table)))
-            ok = refuse_shared_flat_topic(table, topic, error);
+            ok = refuse_shared_topic(&sequencer->config->sink, table, topic, error);
         message_free(other);
     }
     free(all);
@@ -191,9 +191,9 @@ static bool announce_schema(Sequencer *sequencer, const Event *event, Error *err
 
     if (is_known && !known->is_bare)
         return true;
-    if (is_row && sequencer->layout->is_flat && !table->is_outbox &&
+    if (is_row && !table->is_outbox && needs_own_topic(&sequencer->config->sink, table) &&
         (known == NULL || (!table_has_published_rows(known) && !known->copy.at_first_start)) &&
-        !check_flat_topic(sequencer, table, error))
+        !check_own_topic(sequencer, table, error))
         return false;
     known = state_change_table(sequencer->state, table->id);
     known->is_bare = !is_row && !table_has_published_rows(known);

@@ -78,6 +78,7 @@ typedef struct Position {
     uint32_t topic_count;
     uint32_t remains_count;
     uint32_t lineage_count;
+    uint32_t numbering_count;
     Tracking tracking;
     Shaping shaping;
     uint64_t snapshot_sequence;

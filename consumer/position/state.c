@@ -1,8 +1,8 @@
 /*
- * In Kafka the state is a compacted log with five kinds of key: "position", "table/<id>",
- * "topic/<name>", "remains/<hash>" and "lineage/<id>". A commit writes the records that have
- * changed, and then the position, which counts them all. A state file holds one record, with the
- * others inside it.
+ * In Kafka the state is a compacted log with six kinds of key: "position", "table/<id>",
+ * "topic/<name>", "remains/<hash>", "lineage/<id>" and "fields/<name>". A commit writes the records
+ * that have changed, and then the position, which counts them all. A state file holds one record,
+ * with the others inside it.
  *
  * The invariant is that the end of the log holds a complete state, so that a start never reads far
  * back, however old the pipeline is. Every so many writes, all records are written again.
@@ -24,14 +24,16 @@ enum { STATE_VERSION = 1, TABLE_KEY_SIZE = 24 };
 /* A larger state is renewed more rarely, so that renewals add at most one record for each write. */
 enum { LEAST_RENEWAL_INTERVAL = 200 };
 
-/* docs/guides/migrations.md states this limit. */
-enum { MAX_REMAINS = 10000 };
+/* docs/guides/migrations.md states the first limit, and docs/reference/typed-protobuf.md the next.
+ */
+enum { MAX_REMAINS = 10000, MAX_UNUSED_NUMBERINGS = 10000 };
 
 #define POSITION_KEY "position"
 #define TABLE_KEY_PREFIX "table/"
 #define TOPIC_KEY_PREFIX "topic/"
 #define REMAINS_KEY_PREFIX "remains/"
 #define LINEAGE_KEY_PREFIX "lineage/"
+#define NUMBERING_KEY_PREFIX "fields/"
 
 typedef struct LineageItem {
     uint32_t id; /* first, for IdMap */
@@ -66,6 +68,7 @@ static void read_position(const Walferry__V1__Position *stored, Position *positi
                            .topic_count = stored->topic_count,
                            .remains_count = stored->remains_count,
                            .lineage_count = stored->lineage_count,
+                           .numbering_count = stored->numbering_count,
                            .snapshot_sequence = stored->snapshot_sequence,
                            .request_offset = stored->request_offset};
     print_to(position->database, sizeof(position->database), "%s", stored->database);
@@ -240,6 +243,25 @@ static void apply_remains(State *state, Bytes key, Bytes value)
     free(name);
 }
 
+/* The same holds for a numbering. */
+static void apply_numbering(State *state, Bytes key, Bytes value)
+{
+    size_t prefix = strlen(NUMBERING_KEY_PREFIX);
+    char *name = xmemdup(key.data + prefix, key.size - prefix);
+    StateStatus ignored;
+    Walferry__V1__State *stored = unpack(value, &ignored);
+
+    numberings_put(&state->numberings, name,
+                   stored != NULL && stored->n_numberings == 1 ? stored->numberings[0] : NULL);
+    walferry__v1__state__free_unpacked(stored, NULL);
+    free(name);
+}
+
+static bool lacks_numberings(const State *state)
+{
+    return state->position.numbering_count > state->numberings.items.count;
+}
+
 static bool has_prefix(Bytes key, const char *prefix)
 {
     return key.size > strlen(prefix) && memcmp(key.data, prefix, strlen(prefix)) == 0;
@@ -268,18 +290,21 @@ bool state_apply(void *context, Bytes key, Bytes value)
         apply_topic(state, key, value);
     } else if (has_prefix(key, REMAINS_KEY_PREFIX)) {
         apply_remains(state, key, value);
+    } else if (has_prefix(key, NUMBERING_KEY_PREFIX)) {
+        apply_numbering(state, key, value);
     }
     status = state_status(state);
     if (status == STATE_PRESENT)
         return state->topics.count >= state->position.topic_count;
-    return status == STATE_DROPPED || status == STATE_TOO_NEW;
+    return status == STATE_DROPPED ? !lacks_numberings(state) : status == STATE_TOO_NEW;
 }
 
 StateStatus state_status(const State *state)
 {
-    if (state->status == STATE_PRESENT && (state->position.table_count != state->tables.count ||
-                                           state->position.remains_count > state->remains.count ||
-                                           state->position.lineage_count > state->lineages.count))
+    if (state->status == STATE_PRESENT &&
+        (state->position.table_count != state->tables.count ||
+         state->position.remains_count > state->remains.count ||
+         state->position.lineage_count > state->lineages.count || lacks_numberings(state)))
         return STATE_DAMAGED;
     return state->status;
 }
@@ -454,7 +479,8 @@ const TableState *state_next_stale(const State *state, uint32_t id)
 bool state_has_changes(const State *state)
 {
     return state->changed.count > 0 || state->changed_topics.count > 0 ||
-           state->changed_remains.count > 0 || state->changed_lineages.count > 0;
+           state->changed_remains.count > 0 || state->changed_lineages.count > 0 ||
+           state->numberings.changed.count > 0;
 }
 
 static void pack(const Walferry__V1__State *state, Buffer *out)
@@ -570,6 +596,7 @@ static bool pack_position(State *state, bool whole, Buffer *out, Error *error)
     stored.request_offset = position->request_offset;
     stored.dropped = state->status == STATE_DROPPED;
     stored.lineage_count = position->lineage_count;
+    stored.numbering_count = position->numbering_count;
     stored.shaping = shaping.settings != 0 ? &shaping : NULL;
     if (whole)
         contents = (Contents){&stored,
@@ -688,10 +715,71 @@ static bool write_changed_topics(State *state, Buffer *value, StateWriter write,
     return ok;
 }
 
+/* Returns whether a table of the state sends its rows to the numbering's topic, by their hashes. */
+static bool is_in_use(IdMap *topics, const Numbering *numbering)
+{
+    char *topic = xmemdup(numbering->name, strcspn(numbering->name, "/"));
+    bool is_used = id_map_find(topics, (uint32_t)hash_text(HASH_START, topic)) != NULL;
+
+    free(topic);
+    return is_used;
+}
+
+/* Tables that come and go must not grow the state for ever. A tenth of the limit goes at once. */
+static void forget_oldest_numberings(State *state)
+{
+    size_t count = state->numberings.items.count;
+    const Numbering **all;
+    const TableState *table;
+    IdMap topics = {0};
+
+    if (count <= state->tables.count + MAX_UNUSED_NUMBERINGS)
+        return;
+    for (uint32_t id = 0; (table = id_map_next(&state->tables, id)) != NULL; id = table->id)
+        id_map_add_id(&topics, (uint32_t)table->topic);
+    all = numberings_by_age(&state->numberings);
+    for (size_t left = MAX_UNUSED_NUMBERINGS / 10; left > 0 && count-- > 0;) {
+        if (!is_in_use(&topics, all[count])) {
+            numberings_change(&state->numberings, all[count]->name, NULL);
+            left--;
+        }
+    }
+    id_map_clear(&topics, free);
+    free(all);
+}
+
+static bool write_changed_numberings(State *state, Buffer *value, StateWriter write, void *context,
+                                     Error *error)
+{
+    NameMap *changed = &state->numberings.changed;
+    char ***names;
+    bool ok = true;
+
+    if (changed->count > 0)
+        forget_oldest_numberings(state);
+    names = (char ***)name_map_items(changed);
+    for (size_t i = 0; ok && i < changed->count; i++) {
+        Numbering *numbering = (Numbering *)numberings_find(&state->numberings, *names[i]);
+        Walferry__V1__State stored = WALFERRY__V1__STATE__INIT;
+        char *key = xprintf(NUMBERING_KEY_PREFIX "%s", *names[i]);
+
+        stored.numberings = &numbering;
+        stored.n_numberings = numbering != NULL;
+        pack(&stored, value);
+        ok = write(context, bytes_of(key), numbering != NULL ? buffer_bytes(value) : (Bytes){0},
+                   error);
+        free(key);
+    }
+    free(names);
+    name_map_clear(changed);
+    state->position.numbering_count = (uint32_t)state->numberings.items.count;
+    return ok;
+}
+
 static void renew_if_due(State *state)
 {
-    size_t records =
-        state->tables.count + state->topics.count + state->remains.count + state->lineages.count;
+    size_t records = state->tables.count + state->topics.count + state->remains.count +
+                     state->lineages.count + state->numberings.items.count;
     const TableState *table;
 
     if (state->writes_until_renewal > 0) {
@@ -703,6 +791,7 @@ static void renew_if_due(State *state)
     mark_all_lineages(state);
     mark_all_changed(&state->topics, &state->changed_topics);
     mark_all_changed(&state->remains, &state->changed_remains);
+    mark_all_changed(&state->numberings.items, &state->numberings.changed);
     state->writes_until_renewal =
         records > LEAST_RENEWAL_INTERVAL ? records : LEAST_RENEWAL_INTERVAL;
 }
@@ -723,7 +812,8 @@ bool state_write(State *state, bool whole, StateWriter write, void *context, Err
         ok = write_changed_topics(state, &value, write, context, error) &&
              write_changed_ids(state, &state->changed, &value, write, context, error) &&
              write_changed_ids(state, &state->changed_lineages, &value, write, context, error) &&
-             write_changed_remains(state, &value, write, context, error);
+             write_changed_remains(state, &value, write, context, error) &&
+             write_changed_numberings(state, &value, write, context, error);
     }
     state->position.table_count = (uint32_t)state->tables.count;
     state->position.lineage_count = (uint32_t)state->lineages.count;
@@ -743,4 +833,5 @@ void state_free(State *state)
     name_map_clear(&state->changed_topics);
     clear_remains(state);
     name_map_clear(&state->changed_remains);
+    numberings_free(&state->numberings);
 }

@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/map.h"
+#include "event/numberings.h"
 #include "position/position.h"
 #include "position/remains.h"
 #include "position/table_state.h"
@@ -23,7 +24,7 @@ typedef Walferry__V1__Lineage Lineage;
 typedef enum StateStatus {
     STATE_ABSENT,
     STATE_PRESENT,
-    STATE_DROPPED, /* `walferry drop` ended the pipeline; only the epoch counts */
+    STATE_DROPPED, /* `walferry drop` ended the pipeline; only the epoch and the numberings count */
     STATE_DAMAGED,
     STATE_TOO_NEW
 } StateStatus;
@@ -40,6 +41,7 @@ typedef struct State {
     NameMap changed_remains;
     IdMap lineages;
     IdMap changed_lineages;
+    Numberings numberings;
     Seal seal;     /* The user of the state sets this before any record is read or written. */
     bool has_news; /* Some table may have `news`. */
     size_t writes_until_renewal; /* at 0, the next write repeats every table and topic */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "format/schemas.h"
 #include "observe/log.h"
 #include "pattern.h"
 #include "record/topic_names.h"
@@ -67,11 +68,12 @@ static bool check_sharing(Router *router, const Table *table, const char *topic,
                    .topic = hash_text(HASH_START, topic),
                    .table = hash_text(hash_text(HASH_START, layout_schema(layout, table)),
                                       layout_name(layout, table))};
+    bool needs_own = needs_own_topic(router->encoder->config, table);
     Tenant *tenant;
     bool is_shared;
 
     if (routed_topic(&router->encoder->config->routes, names, 2) != NULL) {
-        if (!layout->is_flat)
+        if (!needs_own)
             return true;
         next.table = hash_text(hash_text(HASH_START, table->schema), table->name);
     }
@@ -85,9 +87,9 @@ static bool check_sharing(Router *router, const Table *table, const char *topic,
         id_map_add(&router->tenants, tenant);
     }
     is_shared = tenant->topic == next.topic && tenant->table != next.table;
-    if (is_shared && layout->is_flat && tenant->table_id != table->id)
-        return refuse_shared_flat_topic(table, topic, error);
-    if (is_shared && !layout->is_flat)
+    if (is_shared && needs_own && tenant->table_id != table->id)
+        return refuse_shared_topic(router->encoder->config, table, topic, error);
+    if (is_shared && !needs_own)
         log_warning("table \"%s\".\"%s\" shares topic \"%s\" with a table of another name, and "
                     "compaction cannot tell their keys apart; give it a topic of its own under "
                     "[routes]",
@@ -158,7 +160,9 @@ static Topic *topic_of_table(Router *router, const Table *table, Destination *to
         (route->prepared == NULL || route->details_hash != table->details_hash)) {
         route_unprepare(route);
         route->details_hash = table->details_hash;
-        route->prepared = format->prepare(router->encoder, table, error);
+        route->prepared =
+            encoder_prepare(router->encoder, table,
+                            table_topic(router->encoder->config, table, route->topic->name), error);
         if (route->prepared == NULL)
             return NULL;
     }

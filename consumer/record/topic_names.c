@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "config/registry.h"
 #include "config/rules.h"
 #include "config/shaping.h"
 #include "config/topics.h"
@@ -114,6 +115,34 @@ char *table_topic_name(const SinkConfig *config, const Table *table)
         buffer_printf(&topic, "--%016" PRIx64, hash);
     }
     return buffer_take_text(&topic);
+}
+
+TableTopic table_topic(const SinkConfig *config, const Table *table, const char *name)
+{
+    const Properties *routes = &config->routes;
+    bool has_own_name = table_is_leaf(table) && format_in_use(config)->layout->topic_per_leaf;
+    Pattern pattern;
+
+    for (size_t i = 0; i < routes->count; i++) {
+        const char *rest = routes->items[i].value;
+
+        if (strcmp(routes->items[i].key, name) == 0 && pattern_list_next(&rest, &pattern))
+            return (TableTopic){name, has_own_name || !pattern_list_is_empty(rest) ||
+                                          memchr(pattern.text, '*', pattern.length) != NULL};
+    }
+    return (TableTopic){name, false};
+}
+
+bool needs_own_topic(const SinkConfig *config, const Table *table)
+{
+    const Format *format = format_in_use(config);
+    const char *routed;
+
+    if (format->layout->is_flat || format->schemas == NULL)
+        return format->layout->is_flat;
+    routed = routed_topic(&config->routes, (const char *[]){table->schema, table->name}, 2);
+    return !uses_registry(config) || routed == NULL ||
+           !table_topic(config, table, routed).is_shared;
 }
 
 /* What follows the prefix, or NULL if the topic does not start with it. */
@@ -252,13 +281,22 @@ char *describe_topic_owner(const SinkConfig *config, const char *topic)
     return buffer_take_text(&table);
 }
 
-bool refuse_shared_flat_topic(const Table *table, const char *topic, Error *error)
+bool refuse_shared_topic(const SinkConfig *config, const Table *table, const char *topic,
+                         Error *error)
 {
-    return fail(
-        error, ERROR_USAGE,
-        "table \"%s\".\"%s\" shares topic \"%s\" with another table, and a flat row does not say "
-        "which one it is of; give each a topic of its own, or turn sink.flatten off",
-        table->schema, table->name, topic);
+    const char *rest =
+        format_in_use(config)->layout->is_flat
+            ? "a flat row does not say which one it is of; give each a topic of its own, or turn "
+              "sink.flatten off"
+        : uses_registry(config)
+            ? "their schemas would share a subject; give each a topic of its own, or list both in "
+              "one line of [routes]"
+            : "a bare message does not say which schema it has; give each a topic of its own, or "
+              "set registry.url";
+
+    return fail(error, ERROR_USAGE,
+                "table \"%s\".\"%s\" shares topic \"%s\" with another table, and %s", table->schema,
+                table->name, topic, rest);
 }
 
 bool refuse_repeating_key(const Table *table, const char *topic, Error *error)

@@ -3,7 +3,7 @@
 #define WALFERRY_RECORD_TOPIC_NAMES_H
 
 #include "config/config.h"
-#include "event/event.h"
+#include "format/format.h"
 #include "sink/sink.h"
 
 /* These two are for any role but ROLE_TABLE. The caller frees the name. */
@@ -15,6 +15,12 @@ const char *routed_topic(const Properties *routes, const char *const *names, int
 
 /* Its route's, or that of the template. Reads only the table's names. The caller frees it. */
 char *table_topic_name(const SinkConfig *config, const Table *table);
+
+/* Adds to that name whether its route is meant for several tables. The result borrows the name. */
+TableTopic table_topic(const SinkConfig *config, const Table *table, const char *name);
+
+/* Whether the table's records could not be told from another's in its topic. Reads only names. */
+bool needs_own_topic(const SinkConfig *config, const Table *table);
 
 /* Whether the topic is the state's or a role's, or one that Kafka cannot tell from those. */
 bool is_own_topic(const SinkConfig *config, const char *topic);
@@ -44,7 +50,8 @@ bool is_event_topic(const SinkConfig *config, const char *topic);
 char *describe_topic_owner(const SinkConfig *config, const char *topic);
 
 /* These two fill the error for a table that must not go to this topic. They return false. */
-bool refuse_shared_flat_topic(const Table *table, const char *topic, Error *error);
+bool refuse_shared_topic(const SinkConfig *config, const Table *table, const char *topic,
+                         Error *error);
 bool refuse_repeating_key(const Table *table, const char *topic, Error *error);
 
 #endif

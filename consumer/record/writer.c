@@ -12,7 +12,7 @@
 
 #include <stdlib.h>
 
-#include "observe/log.h"
+#include "record/losses.h"
 #include "record/router.h"
 
 /* A piece needs this much room for its identity and its table's names. */
@@ -26,23 +26,24 @@ struct RecordWriter {
     Encoder encoder;
     Router router;
     Outbox outbox;
-    const Topic *last_shortened;
+    Losses losses;
     Encoded encoded; /* the record at hand */
 };
 
-RecordWriter *record_writer_open(const SinkConfig *config, Sink *sink, const char *database,
-                                 TopicRegister topics, Error *error)
+RecordWriter *record_writer_open(const Config *config, Sink *sink, const char *database,
+                                 TopicRegister topics, FieldStore fields, Error *error)
 {
-    const Format *format = format_in_use(config);
     RecordWriter *writer = xcalloc(1, sizeof(*writer));
 
     writer->sink = sink;
-    writer->encoder = (Encoder){.format = format, .config = config, .database = database};
+    writer->encoder = (Encoder){.config = &config->sink, .database = database, .fields = fields};
     writer->router = (Router){.encoder = &writer->encoder, .sink = sink};
     writer->outbox = (Outbox){.encoder = &writer->encoder, .sink = sink, .topic_register = topics};
-    if (format->open == NULL || format->open(&writer->encoder, error))
+    writer->losses = (Losses){.stops = config->sink.on_loss == ON_LOSS_STOP,
+                              .refetches = config->source.refetch_unchanged};
+    if (encoder_open(&writer->encoder, error))
         return writer;
-    free(writer);
+    record_writer_close(writer);
     return NULL;
 }
 
@@ -52,8 +53,8 @@ void record_writer_close(RecordWriter *writer)
         return;
     router_free(&writer->router);
     outbox_free(&writer->outbox);
-    if (writer->encoder.format->close != NULL)
-        writer->encoder.format->close(&writer->encoder);
+    losses_free(&writer->losses);
+    encoder_close(&writer->encoder);
     encoded_free(&writer->encoded);
     free(writer);
 }
@@ -62,17 +63,14 @@ void record_writer_close(RecordWriter *writer)
 static bool encode(Encoder *encoder, const Encoding *encoding, Encoded *out, Record *record,
                    Error *error)
 {
-    buffer_reset(&out->key);
-    buffer_reset(&out->value);
-    if (out->headers.count > 0)
-        headers_free(&out->headers);
-    out->tombstone_headers = 0;
+    encoded_reset(out);
     if (!(encoding->is_bare ? bare_encode : encoder->format->encode)(encoder, encoding, out, error))
         return false;
     if (encoding->key == KEY_NONE)
         record->key = (Bytes){0};
     else /* An empty key is still a key, so its data must not be NULL. */
         record->key = out->key.size > 0 ? buffer_bytes(&out->key) : bytes_of("");
+    record->key_frame = out->key_frame;
     record->value = buffer_bytes(&out->value);
     record->headers = &out->headers;
     return true;
@@ -154,13 +152,6 @@ static bool shorten(RecordWriter *writer, Encoding encoding, Record *record, Err
 
     if (!send_pieces(writer, encoding.event, record, &large, error))
         return false;
-    if (writer->encoder.format->layout->is_flat && op_is_row(encoding.event->op) &&
-        record->topic != writer->last_shortened)
-        log_warning("a flat row is too large for topic \"%s\", so its longest values are left out, "
-                    "and only a header says so; raise the topic's max.message.bytes, and run "
-                    "`walferry snapshot` for its table",
-                    record->topic->name);
-    writer->last_shortened = record->topic;
     encoding.stub = &stub;
     for (encoding.value_limit = record->topic->max_record;
          encoding.value_limit >= LEAST_VALUE_LIMIT; encoding.value_limit /= 2) {
@@ -197,6 +188,7 @@ static bool send_event(RecordWriter *writer, const Event *event, Error *error)
     if (!router_find(&writer->router, event, &to, error))
         return false;
     encoding = (Encoding){.event = event,
+                          .topic = to.topic->name,
                           .prepared = to.prepared,
                           .key = to.key,
                           .is_bare = to.is_bare,
@@ -211,6 +203,9 @@ static bool send_event(RecordWriter *writer, const Event *event, Error *error)
     }
     traffic_add(to.traffic, event, record_size(&record));
     if (!fits(&record) && !shorten(writer, encoding, &record, error))
+        return false;
+    if (writer->encoded.lost != NULL &&
+        !losses_note(&writer->losses, event, &writer->encoded, error))
         return false;
     do {
         if (!sink->ops->send(sink, &record, NULL, error))

@@ -9,8 +9,8 @@
 typedef struct RecordWriter RecordWriter;
 
 /* Opens the format that the settings name. The writer borrows all that it is given. */
-RecordWriter *record_writer_open(const SinkConfig *config, Sink *sink, const char *database,
-                                 TopicRegister topics, Error *error);
+RecordWriter *record_writer_open(const Config *config, Sink *sink, const char *database,
+                                 TopicRegister topics, FieldStore fields, Error *error);
 void record_writer_close(RecordWriter *writer);
 
 /* Sends one event, whose identity is complete, and any tombstone that follows a delete. */

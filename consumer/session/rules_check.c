@@ -139,21 +139,23 @@ typedef struct Sharer {
     const CatalogTable *first;
 } Sharer;
 
-static bool check_flat_topics(const SinkConfig *config, const Catalog *catalog, Error *error)
+static bool check_own_topics(const SinkConfig *config, const Catalog *catalog, Error *error)
 {
     NameMap topics = {0};
     bool ok = true;
 
-    for (size_t i = 0; ok && format_in_use(config)->layout->is_flat && i < catalog->count; i++) {
+    for (size_t i = 0; ok && i < catalog->count; i++) {
         const CatalogTable *table = &catalog->tables[i];
         Table names = {.schema = table->schema, .name = table->name, .leaf_name = ""};
-        char *topic = table->selected ? table_topic_name(config, &names) : NULL;
+        char *topic = table->selected && needs_own_topic(config, &names)
+                          ? table_topic_name(config, &names)
+                          : NULL;
         Sharer *sharer = topic != NULL ? name_map_obtain(&topics, topic, sizeof(*sharer)) : NULL;
 
         if (sharer != NULL && sharer->first == NULL)
             sharer->first = table;
         else if (sharer != NULL && sharer->first->root_id != table->root_id)
-            ok = refuse_shared_flat_topic(&names, topic, error);
+            ok = refuse_shared_topic(config, &names, topic, error);
         free(topic);
     }
     name_map_clear(&topics);
@@ -221,7 +223,7 @@ bool rules_examine(Session *session, void (*take)(void *context, const Objection
                   session->config->source.publication, catalog.unpublished);
         take(context, &(Objection){"publication-lacks-operations", WEIGHT_WARNING, &words});
     }
-    if (ok && !check_flat_topics(&session->config->sink, &catalog, &words))
+    if (ok && !check_own_topics(&session->config->sink, &catalog, &words))
         take(context, &(Objection){"flat-topic-shared", WEIGHT_REFUSAL, &words});
     if (ok && !rules_check_mask_key(session, error)) {
         ok = error->kind == ERROR_OPERATOR;

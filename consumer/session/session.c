@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "format/format.h"
+#include "config/registry.h"
 #include "position/guard.h"
 #include "session/slot_creation.h"
 #include "snapshot/plan.h"
@@ -138,6 +138,37 @@ bool session_commit(Session *session, Error *error)
 
     return state_write(&session->state, sink->whole_state, put_state, sink, error) &&
            sink->ops->commit(sink, error);
+}
+
+static uint64_t find_origin(void *context, const Table *table)
+{
+    State *state = &((Session *)context)->state;
+    const TableState *leaf = table_is_leaf(table) ? id_map_find(&state->tables, table->id) : NULL;
+    uint64_t root = !table_is_leaf(table) ? table->id : leaf != NULL ? leaf->root_id : 0;
+    uint64_t place = (uint64_t)state->position.database_oid << 32 | root;
+
+    return root != 0 ? state->position.system_id ^ place : 0;
+}
+
+static bool read_numberings(void *session, Error *error)
+{
+    return session_read_state(session, error);
+}
+
+FieldStore session_field_store(Session *session)
+{
+    return (FieldStore){.numberings = &session->state.numberings,
+                        .has_exact_numbers = !session->source.plugin->uses_publication,
+                        .context = session,
+                        .origin = find_origin,
+                        .refresh = read_numberings};
+}
+
+bool session_probe_registry(const Session *session, Error *error)
+{
+    const SinkConfig *sink = &session->config->sink;
+
+    return !uses_registry(sink) || registry_probe(&sink->registry, error);
 }
 
 uint64_t session_owner_id(void)

@@ -6,6 +6,7 @@
 #define WALFERRY_SESSION_SESSION_H
 
 #include "drift/tracker.h"
+#include "format/format.h"
 #include "position/state.h"
 #include "postgres/slot.h"
 #include "service/reload.h"
@@ -87,6 +88,12 @@ bool session_create_slot(Session *session, Error *error) MUST_CHECK;
 
 /* Writes the state and commits it, together with whatever has been sent. */
 bool session_commit(Session *session, Error *error) MUST_CHECK;
+
+/* Gives a format the numberings of the session's state. */
+FieldStore session_field_store(Session *session);
+
+/* Checks that the schema registry answers, if the settings use one. */
+bool session_probe_registry(const Session *session, Error *error) MUST_CHECK;
 
 OptionHashes session_hash_options(const Session *session);
 

@@ -253,7 +253,8 @@ static int32_t partition_of(const KafkaTopic *topic, const Record *record)
         return record->partition;
     if (topic->base.partitions == 1 || record->key.data == NULL)
         return 0;
-    return rd_kafka_msg_partitioner_murmur2(topic->handle, record->key.data, record->key.size,
+    return rd_kafka_msg_partitioner_murmur2(topic->handle, record->key.data + record->key_frame,
+                                            record->key.size - record->key_frame,
                                             topic->base.partitions, NULL, NULL);
 }
 

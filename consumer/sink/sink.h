@@ -38,6 +38,7 @@ typedef struct Record {
     Topic *topic;
     int32_t partition;
     Bytes key;
+    size_t key_frame; /* This many bytes at its start have no say in the partition. */
     Bytes value;
     const Headers *headers; /* NULL for none; a record that has some takes longer to send */
     int64_t time;           /* in milliseconds since 1970; 0 for the time of sending */

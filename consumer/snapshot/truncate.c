@@ -29,6 +29,7 @@ bool copier_publish_truncate(Copier *copier, uint32_t id, TableNames names, Erro
     Table *table = table_new(id, names, IDENTITY_NOTHING);
     bool ok;
 
+    table->is_only_names = true;
     table_finish(table, false);
     ok = publish(copier, table, error);
     table_free(table);

@@ -5,6 +5,7 @@
 #include "observe/progress_display.h"
 #include "service/signals.h"
 #include "snapshot/workers.h"
+#include "subscribe/parsed_record.h"
 #include "verify/verification.h"
 
 enum { FIRST_LIMIT = 64, POLL_MILLIS = 5, BUSY_PAUSE = 500 };
@@ -27,6 +28,7 @@ typedef struct TableReader {
     Leaf *leaf; /* whose rows are being passed on, like the next */
     const TableShape *shape;
     Encoded encoded;
+    ParsedRecord record;
     uint64_t rows;
     Millis paid_until; /* under snapshot.max_rate */
 } TableReader;
@@ -38,41 +40,62 @@ Reading *readings_add(Readings *readings, Leaf *leaf)
     return &readings->items[readings->count++];
 }
 
-/* A row is shaped and written as the daemon would do it, and then read as a record is. */
+/* Writes the row as the daemon would, and reads it as a record is read. Sets its key as that is. */
+static bool digest_written(TableReader *reader, const Encoding *encoding, Bytes *key,
+                           Digest *digest, Error *error)
+{
+    Verification *verification = reader->verification;
+    const Format *format = verification->format;
+    const Target *target = reader->leaf->target;
+    Encoded *encoded = &reader->encoded;
+    Bytes value;
+
+    if (!format->encode(&verification->encoder, encoding, encoded, error))
+        return false;
+    *key = encoding->key == KEY_NONE ? (Bytes){0} : buffer_bytes(&encoded->key);
+    value = buffer_bytes(&encoded->value);
+    if (format->translate != NULL &&
+        !format->translate(&verification->encoder, target->topic, key, &value, error))
+        return false;
+    if (format->read_view != NULL) {
+        if (!digest_json(verification, (JsonRecord){*key, value, &encoded->headers, target},
+                         digest))
+            digest->target = NULL;
+    } else if (parsed_record_read(&reader->record, value) == RECORD_READ) {
+        digest_event(verification, &reader->record.event, digest);
+    }
+    return true;
+}
+
+/* Our own protobuf holds a row's values as they are, so that row need not be written. */
 static bool pass_row(void *context, Event *row, Error *error)
 {
     TableReader *reader = context;
     Verification *verification = reader->verification;
-    const Format *format = verification->format;
-    Encoded *encoded = &reader->encoded;
-    Encoding encoding = {.event = row, .prepared = reader->leaf->prepared, .value_limit = SIZE_MAX};
+    Leaf *leaf = reader->leaf;
+    Encoding encoding = {.event = row,
+                         .topic = leaf->target->topic,
+                         .prepared = leaf->prepared,
+                         .value_limit = SIZE_MAX};
     Row own_key = row->key;
-    Digest digest;
-    bool ok;
+    Digest digest = {0};
+    Bytes key = {0};
 
     if (!transform_shape(&verification->transformer, reader->shape, row, error))
         return false;
     encoding.key = row->keyless ? KEY_NONE : KEY_OF_ROW;
-    buffer_reset(&encoded->key);
-    if (format->read_view == NULL) {
-        digest_event(verification, row, &digest);
-        ok = protobuf_encode_key(row, encoding.key, &encoded->key);
-    } else {
-        buffer_reset(&encoded->value);
-        headers_free(&encoded->headers);
-        if (!format->encode(&verification->encoder, &encoding, encoded, error))
+    encoded_reset(&reader->encoded);
+    if (verification->format != &protobuf_format) {
+        if (!digest_written(reader, &encoding, &key, &digest, error))
             return false;
-        ok = digest_json(verification,
-                         (JsonRecord){row->keyless ? (Bytes){0} : buffer_bytes(&encoded->key),
-                                      buffer_bytes(&encoded->value), &encoded->headers,
-                                      reader->leaf->target},
-                         &digest);
+    } else if (protobuf_encode_key(row, encoding.key, &reader->encoded.key)) {
+        digest_event(verification, row, &digest);
+        key = buffer_bytes(&reader->encoded.key);
     }
-    if (!ok || digest.target != reader->leaf->target)
+    if (digest.target != leaf->target)
         return fail(error, ERROR_FAILED, "cannot read back a row of table \"%s\".\"%s\"",
                     row->table->schema, row->table->name);
-    return reader->taker.take(reader->taker.context, reader->leaf, &digest,
-                              buffer_bytes(&encoded->key), own_key, error);
+    return reader->taker.take(reader->taker.context, leaf, &digest, key, own_key, error);
 }
 
 static bool enter_row(void *verification, Leaf *leaf, const Digest *digest, Bytes kafka_key,
@@ -291,6 +314,7 @@ bool tables_read(Verification *verification, Readings *readings, RowTaker taker,
         task_free(&reader.shifts[i].task);
     free(reader.shifts);
     encoded_free(&reader.encoded);
+    parsed_record_free(&reader.record);
     readings_free(readings);
     return ok;
 }

@@ -5,6 +5,7 @@
 
 #include "config/shaping.h"
 #include "event/message.h"
+#include "format/schemas.h"
 #include "postgres/server.h"
 #include "record/topic_names.h"
 #include "service/signals.h"
@@ -63,13 +64,16 @@ static bool can_be_unchanged(const ValueType *type)
 }
 
 /* A publication can give each leaf its own list of columns. */
-static void add_columns(Target *target, const Relation *relation, const Table *published)
+static void add_columns(const Format *format, const Leaf *leaf, const Table *published)
 {
+    Target *target = leaf->target;
+    const Relation *relation = leaf->relation;
     const Table *table = relation->table;
 
     for (size_t i = 0; i < published->column_count; i++) {
-        const char *name = published->columns[i].name;
-        uint32_t own = table_find_column(table, name);
+        const char *name = format->column_name != NULL ? format->column_name(leaf->prepared, i)
+                                                       : published->columns[i].name;
+        uint32_t own = table_find_column(table, published->columns[i].name);
         size_t known = 0;
 
         while (known < target->column_count && strcmp(target->columns[known].name, name) != 0)
@@ -138,12 +142,17 @@ static bool shape_leaf(Verification *verification, Leaf *leaf, Error *error)
         target_give_up(
             verification, target,
             "its rows can share a key, and a flat delete does not say which one is gone");
-    add_columns(target, leaf->relation, published);
+    if (format->prepare != NULL) {
+        leaf->prepared = encoder_prepare(
+            &verification->encoder, published,
+            table_topic(&verification->config->sink, published, target->topic), error);
+        if (leaf->prepared == NULL)
+            return false;
+    }
+    add_columns(format, leaf, published);
     if (target->slot_count > verification->most_slots)
         verification->most_slots = target->slot_count;
-    if (format->prepare != NULL)
-        leaf->prepared = format->prepare(&verification->encoder, published, error);
-    return format->prepare == NULL || leaf->prepared != NULL;
+    return true;
 }
 
 static bool add_leaf(Verification *verification, uint32_t id, Error *error)

@@ -180,9 +180,25 @@ static bool digest_value(TopicReader *reader, Bytes key, Bytes value, Digest *di
         digest);
 }
 
+/* Does the same after any translation, which also sets the key. */
+static bool digest_translated(TopicReader *reader, const rd_kafka_message_t *message, Bytes *key,
+                              Bytes *value, Digest *digest, bool *is_ours, Error *error)
+{
+    Verification *verification = reader->verification;
+    const uint8_t *given = value->data;
+
+    *key = (Bytes){message->key, message->key_len};
+    if (!translator_apply(&verification->translator, reader->topic, key, value, error))
+        return false;
+    *is_ours =
+        given == NULL || ((verification->format->translate == NULL || value->data != given) &&
+                          digest_value(reader, *key, *value, digest));
+    return true;
+}
+
 /* A subscriber that cannot get a record's pieces has the key, and none of its values. */
-static bool join(TopicReader *reader, Bytes key, Bytes stub, Digest *digest, bool *is_ours,
-                 Error *error)
+static bool join(TopicReader *reader, const rd_kafka_message_t *message, Bytes *key, Bytes stub,
+                 Digest *digest, bool *is_ours, Error *error)
 {
     Bytes whole;
 
@@ -191,10 +207,8 @@ static bool join(TopicReader *reader, Bytes key, Bytes stub, Digest *digest, boo
     if (!*is_ours)
         return true;
     if (joiner_join(&reader->joiner, (const LargeRecord *)reader->record.event.details, &whole,
-                    error)) {
-        *is_ours = digest_value(reader, key, whole, digest);
-        return true;
-    }
+                    error))
+        return digest_translated(reader, message, key, &whole, digest, is_ours, error);
     digest->op = OP_UPDATE;
     digest->after = reader->verification->slots;
     for (uint32_t i = 0; i < digest->target->slot_count; i++)
@@ -202,19 +216,20 @@ static bool join(TopicReader *reader, Bytes key, Bytes stub, Digest *digest, boo
     return error->kind == ERROR_FAILED;
 }
 
-static bool digest_message(TopicReader *reader, const rd_kafka_message_t *message, Digest *digest,
-                           Error *error)
+/* This leaves the digest of a tombstone as it is. */
+static bool digest_message(TopicReader *reader, const rd_kafka_message_t *message, Bytes *key,
+                           Digest *digest, Error *error)
 {
-    Bytes key = {message->key, message->key_len};
     Bytes stub = {message->payload, message->len};
     bool is_ours;
 
     if (reader->verification->format->read_view != NULL)
         read_headers(message, &reader->headers);
-    is_ours = digest_value(reader, key, stub, digest);
+    if (!digest_translated(reader, message, key, &stub, digest, &is_ours, error))
+        return false;
     if (is_ours && digest->target != NULL &&
         (digest->op == OP_LARGE || headers_find(&reader->headers, STUB_HEADER, &stub)) &&
-        !join(reader, key, stub, digest, &is_ours, error))
+        !join(reader, message, key, stub, digest, &is_ours, error))
         return false;
     return is_ours ||
            fail(error, ERROR_FAILED,
@@ -231,9 +246,10 @@ static bool take(TopicReader *reader, const rd_kafka_message_t *message, int ind
     Digest digest = {.op = OP_DELETE};
     int32_t partition = message->partition;
     Moment moment;
+    Bytes key;
 
     reader->topic = topic;
-    if (message->payload != NULL && !digest_message(reader, message, &digest, error))
+    if (!digest_message(reader, message, &key, &digest, error))
         return false;
     if (digest.target == NULL && op_is_row(digest.op)) {
         Target *only = ((TopicTargets *)name_map_find(&reader->topics, topic))->first;
@@ -254,8 +270,7 @@ static bool take(TopicReader *reader, const rd_kafka_message_t *message, int ind
     else if (digest.op == OP_SNAPSHOT_START)
         obtain_mark(digest.target, digest.leaf, partition)->has_copy = true;
     return !op_is_row(digest.op) ||
-           digest_enter_record(verification, &digest, (Bytes){message->key, message->key_len},
-                               partition, moment, error);
+           digest_enter_record(verification, &digest, key, partition, moment, error);
 }
 
 static bool drain(TopicReader *reader, Subscription *subscription, Error *error)

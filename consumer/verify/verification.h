@@ -18,7 +18,7 @@
 #define WALFERRY_VERIFY_VERIFICATION_H
 
 #include "drift/judge.h"
-#include "session/session.h"
+#include "session/translator.h"
 #include "subscribe/follow.h"
 #include "transform/transform.h"
 #include "verify/ledger.h"
@@ -153,7 +153,8 @@ typedef struct Verification {
     State lineages; /* The rulebook changes these, and the session's state is read again. */
     Rulebook rules;
     Transformer transformer;
-    Encoder encoder;
+    Encoder encoder;       /* for the tables' rows */
+    Translator translator; /* for the topics' records */
     Millis deadline;
     bool has_daemon;
     Lsn began_at; /* the end of WAL when the tables were listed */

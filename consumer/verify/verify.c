@@ -253,9 +253,10 @@ static bool prepare(Verification *verification, VerifyOrder order, Error *error)
         session->source.details = &verification->details;
     if (!session_read_state(session, error) || !begin_rules(verification, error))
         return false;
-    verification->encoder =
-        (Encoder){format, &verification->config->sink, session->server.database, NULL};
-    if ((format->open != NULL && !format->open(&verification->encoder, error)) ||
+    verification->encoder = (Encoder){.config = &verification->config->sink,
+                                      .database = session->server.database,
+                                      .is_private = true};
+    if (!encoder_open(&verification->encoder, error) ||
         !targets_find(verification, order.patterns, error) || !read_state(verification, error) ||
         !find_daemon(verification, order.repair, error) ||
         !verification_await(verification, verification->began_at, error) ||
@@ -291,8 +292,8 @@ static void warn_of_filters(const Verification *verification)
 static void close_verification(Verification *verification)
 {
     targets_free(verification);
-    if (verification->encoder.state != NULL)
-        verification->format->close(&verification->encoder);
+    encoder_close(&verification->encoder);
+    translator_close(&verification->translator);
     if (verification->next != NULL)
         rd_kafka_topic_partition_list_destroy(verification->next);
     free(verification->latest);
@@ -308,8 +309,10 @@ static void close_verification(Verification *verification)
 bool verify_tables(const Config *config, VerifyOrder order, Buffer *report, bool *is_equal,
                    Error *error)
 {
-    Verification verification = {
-        .config = config, .format = format_in_use(&config->sink), .deadline = order.deadline};
+    Verification verification = {.config = config,
+                                 .format = format_in_use(&config->sink),
+                                 .translator.config = config,
+                                 .deadline = order.deadline};
     bool ok;
 
     session_open(&verification.session, config);

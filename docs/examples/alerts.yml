@@ -82,6 +82,12 @@ groups:
         annotations:
           summary: A role writes messages that the plugin skips. The daemon's log says where.
 
+      - alert: WalferryLosesValues
+        expr: increase(walferry_lossy_records_total{cause!="unchanged"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A stock sink stores a wrong value. The daemon's log names the column.
+
       # The daemon can count a change before its first scrape, so a young process's count is taken whole.
       - alert: WalferryTopicChanged
         expr: walferry_topic_changes_total > 0 unless walferry_topic_changes_total == walferry_topic_changes_total offset 15m

@@ -95,6 +95,8 @@ tests:
       - {series: 'walferry_table_stale{instance="just_now",schema="public",table="orders"}', values: _x28 1x2}
       - {series: 'walferry_rejected_messages_total{instance="bad"}', values: 0x24 1x5}
       - {series: 'walferry_rejected_messages_total{instance="long_ago"}', values: 0 3x29}
+      - {series: 'walferry_lossy_records_total{instance="bad",cause="unfit"}', values: 0x24 1x5}
+      - {series: 'walferry_lossy_records_total{instance="toast",cause="unchanged"}', values: 0+1x30}
       - {series: 'walferry_topic_changes_total{instance="bad"}', values: 0x24 1x5}
       - {series: 'walferry_topic_changes_total{instance="at_its_start"}', values: _x24 1x6}
       - {series: 'walferry_topic_changes_total{instance="long_ago"}', values: 0 3x29}
@@ -105,6 +107,12 @@ tests:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
               summary: The daemon keeps failing and starting over. Its log says why.
+      - alertname: WalferryLosesValues
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, cause: unfit}
+            exp_annotations:
+              summary: A stock sink stores a wrong value. The daemon's log names the column.
       - alertname: WalferrySnapshotStalled
         eval_time: 30m
         exp_alerts:

@@ -14,6 +14,7 @@ from . import (
     chart,
     copy_workers,
     ddl,
+    formats,
     idle,
     link,
     notifications,
@@ -38,6 +39,7 @@ EXTRAS = (
     "verify",
     "ddl",
     "transforms",
+    "formats",
     "idle",
     "tables",
     "link",
@@ -105,6 +107,8 @@ def run_extras(server: Postgres, stage: Stage, arguments: argparse.Namespace) ->
         ddl.report(server, folder, scale, runs)
     if "transforms" in arguments.only:
         transforms.report(server, stage, scale, runs)
+    if "formats" in arguments.only:
+        formats.report(server, stage, scale, runs)
     if "idle" in arguments.only:
         rows = idle.measure(server, stage.kafka.brokers, folder)
         print_table("With little to carry, per cent of a core", rows)

@@ -12,6 +12,7 @@ from unittest.mock import patch
 from harness import Database, Kafka, Pipeline, Topics
 from harness.debezium import WITHOUT_SCHEMAS, Connect
 from harness.process import Process
+from harness.registry import Registry
 
 from .backlog import PUBLICATION, drop_slot
 from .rounds import progress
@@ -65,6 +66,11 @@ class Stage:
         progress("  starting Kafka")
         broker = Kafka(self.folder / "kafka", settings=_BROKER, full_jit=True)
         return Topics(self._stack.enter_context(broker).brokers)
+
+    @cached_property
+    def registry(self) -> Registry:
+        progress("  starting the registry")
+        return self._stack.enter_context(Registry(self.folder / "registry"))
 
     def worker(self, exactly_once: bool) -> Connect:
         if exactly_once not in self._workers:
@@ -132,6 +138,7 @@ class Walferry:
 class Debezium:
     name: str
     exactly_once: bool
+    settings: tuple[tuple[str, str], ...] = ()
     plugin = "pgoutput"
     snapshot_marks = 0
 
@@ -143,6 +150,7 @@ class Debezium:
             **_DEBEZIUM,
             **(_DEBEZIUM_FOR_DELAY if job.for_delay else _DEBEZIUM_FOR_THROUGHPUT),
             "snapshot.mode": "initial" if job.snapshot else "no_data",
+            **dict(self.settings),
         }
         earlier = worker.cpu_seconds()
         connector = worker.add(job.db, job.name, settings)

@@ -8,7 +8,7 @@
 #include "drift/judge.h"
 #include "event/message.h"
 #include "event/schema.h"
-#include "format/format.h"
+#include "format/schemas.h"
 #include "observe/log.h"
 #include "record/writer.h"
 
@@ -57,7 +57,8 @@ static void check_headers(const Headers *headers)
         if (bytes_equal(name, bytes_of(LEAF_SCHEMA_HEADER)) ||
             bytes_equal(name, bytes_of(LEAF_TABLE_HEADER)))
             continue;
-        if (!bytes_equal(value, bytes_of("unchanged")) && !bytes_equal(value, bytes_of("omitted")))
+        if (!bytes_equal(value, bytes_of("unchanged")) &&
+            !bytes_equal(value, bytes_of("omitted")) && !bytes_equal(value, bytes_of("NULL")))
             check_json(value);
     }
 }
@@ -119,27 +120,66 @@ static void write_as_message(const Event *event)
     outbox_release(prepared);
 }
 
+/* Writes a row as `verify` does, with a registry in memory, and reads it back. */
+static void write_and_translate(SinkConfig config, const Event *event)
+{
+    Encoder encoder = {.config = &config, .database = "db", .is_private = true};
+    Encoding encoding = {.event = event,
+                         .topic = topic.name,
+                         .key = event->keyless ? KEY_OF_EVENT : KEY_OF_ROW,
+                         .value_limit = SIZE_MAX};
+    Encoded encoded = {0};
+    void *prepared;
+    Error error;
+
+    config.registry.url = "http://unused";
+    assert(encoder_open(&encoder, &error));
+    encoding.prepared = prepared =
+        encoder_prepare(&encoder, event->table, (TableTopic){topic.name, event->xid % 2}, &error);
+    if (prepared != NULL && encoder.format->encode(&encoder, &encoding, &encoded, &error)) {
+        Bytes key = buffer_bytes(&encoded.key);
+        Bytes value = buffer_bytes(&encoded.value);
+
+        check_headers(&encoded.headers);
+        if (encoder.format->translate(&encoder, topic.name, &key, &value, &error) &&
+            value.data[0] == '{')
+            check_json(value);
+    }
+    if (prepared != NULL)
+        encoder.format->release(prepared);
+    encoded_free(&encoded);
+    encoder_close(&encoder);
+}
+
 /* The two settings of `strict` between them take each format down all of its paths. */
 static void write_in_every_format(const Event *event, bool strict)
 {
     static const SinkOps ops = {
         .open_topic = open_topic, .check_pointer = check_pointer, .send = check_record};
     Sink sink = {.ops = &ops, .keyed = true, .context = (void *)event};
-    SinkConfig config = default_config().sink;
+    Config whole = default_config();
+    SinkConfig *config = &whole.sink;
     Error error;
 
-    config.schema_wrapper = strict;
+    config->schema_wrapper = strict;
     /* The ordinal picks the value modes and flat rows, so that the input reaches those too. */
-    config.decimals = (int)(event->id.ordinal % (DECIMALS_STRING + 1));
-    config.times = (int)(event->id.ordinal / 3 % (TIMES_NANOS + 1));
-    config.flatten = event->id.ordinal % 2 == 1;
-    config.flat_deletes = FLAT_DELETES_MARK;
-    config.flat_fields = "op,table,txId";
+    config->decimals = (int)(event->id.ordinal % (DECIMALS_STRING + 1));
+    config->times = (int)(event->id.ordinal / 3 % (TIMES_NANOS + 1));
+    config->flatten = event->id.ordinal % 2 == 1;
+    config->flat_deletes = FLAT_DELETES_MARK;
+    config->flat_fields = "op,table,txId";
+    config->field_names = config->schema_names = strict ? NAMES_AVRO_UNICODE : NAMES_AVRO;
     topic.compacted = strict;
     topic.max_record = strict ? 8192 : SIZE_MAX;
-    for (; formats[config.format] != NULL; config.format++) {
-        RecordWriter *writer = record_writer_open(&config, &sink, "db", (TopicRegister){0}, &error);
+    for (; formats[config->format] != NULL; config->format++) {
+        RecordWriter *writer;
 
+        if (format_traits[config->format].has_schemas && op_is_row(event->op))
+            write_and_translate(*config, event);
+        if (format_traits[config->format].is_avro)
+            continue; /* A writer would need a real registry. */
+        writer =
+            record_writer_open(&whole, &sink, "db", (TopicRegister){0}, (FieldStore){0}, &error);
         assert(writer != NULL);
         if (!record_writer_send(writer, event, &error))
             assert(error.message[0] != '\0');
@@ -153,12 +193,16 @@ static void write_in_every_format(const Event *event, bool strict)
  */
 static void make_up_details(Table *table)
 {
+    /* These are bool, bytea, bigint, text, real, double precision and timestamptz. */
+    static const uint32_t oids[] = {16, 17, 20, 25, 700, 701, 1184};
+
     for (uint32_t i = 0; i < table->column_count && table->columns[i].details == NULL; i++) {
         const Column *column = &table->columns[i];
         ColumnDetails details = WALFERRY__V1__COLUMN_DETAILS__INIT;
 
         details.number = 1;
-        details.base_id = strcmp(column->type, "hstore") != 0;
+        details.base_id =
+            strcmp(column->type, "hstore") != 0 ? oids[(table->id + i) % LENGTH_OF(oids)] : 0;
         details.base_modifier = (int32_t)table->id;
         details.base_name = column->type;
         details.is_array = column->generated;

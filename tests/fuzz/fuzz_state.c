@@ -54,7 +54,8 @@ static void check_round_trip(State *state, bool whole)
 static void check_and_free(State *state)
 {
     if (state_status(state) == STATE_PRESENT || state_status(state) == STATE_DROPPED) {
-        check_round_trip(state, true);
+        if (state->position.numbering_count == 0) /* A state file holds no numberings. */
+            check_round_trip(state, true);
         check_round_trip(state, false);
     }
     state_free(state);

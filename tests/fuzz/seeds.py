@@ -219,6 +219,15 @@ def state() -> Iterator[list[bytes]]:
         yield [*topic, b"table/5", b"", b"position", b""]
         yield [b"", wrap(content(position=position, tables=tables))]
         yield [b"position", wrap(content(position={"epoch": 2, "dropped": True}))]
+    numbering = {"name": "t", "origin": 7, "fields": [{"number": 1, "names": [{"name": "id"}]}]}
+    fields = [b"fields/t", stored(content(numberings=[numbering]))]
+    yield [
+        *fields,
+        b"position",
+        stored(content(position={"dropped": True, "numbering_count": 1})),
+        b"fields/t",
+        b"",
+    ]
     yield [b"position", stored(content(position=position), version=2)]
 
 
@@ -264,8 +273,52 @@ def text() -> Iterator[list[bytes]]:
             yield [bytes([choice]) + value.encode(), line.encode(), b"key\t\\N\n"]
 
 
+def schema() -> Iterator[list[bytes]]:
+    def record(name: str, **types: Any) -> dict[str, Any]:
+        fields = [{"name": field, "type": kind} for field, kind in types.items()]
+        return {"type": "record", "name": name, "namespace": "a", "fields": fields}
+
+    row = record(
+        "Value",
+        text="string",
+        real=["float", "null"],
+        list={"type": "array", "items": ["null", "long"]},
+        pairs={"type": "map", "values": "boolean"},
+        mood={"type": "enum", "name": "Mood", "symbols": ["sad"]},
+        pair={"type": "fixed", "name": "Pair", "size": 2},
+    )
+    envelope = record("Envelope", before=["null", row], after=["null", "Value"], source=record("S"))
+    datum = b"\x02a\x00\x00\x00\xc0\x3f\x03\x06\x00\x02\x05\x00\x02\x02k\x01\x00\x00xy"
+    yield [json.dumps(envelope).encode(), bytes(5) + b"\x00\x02" + datum]
+    yield [json.dumps(record("Key", id="bytes")).encode(), bytes(5) + b'\x00,"__walferry_1":"NaN"']
+
+    def field(number: int, content: bytes) -> bytes:
+        tag = number << 3 | 2
+        return (
+            bytes([tag] if tag < 128 else [tag & 127 | 128, tag >> 7])
+            + bytes([len(content)])
+            + content
+        )
+
+    proto = b"""// a comment
+        message Row { reserved 9, 10; optional sint64 id = 1;
+        optional string a = 2 [deprecated = true];
+        optional .google.protobuf.Timestamp at = 3; optional FloatList b = 4;
+        optional TimestampList c = 5; optional bytes d = 6; }"""
+    moment = b"\x08\x01\x10\xe8\x07"
+    after = b"\x08\x02" + field(2, b"a") + field(3, moment) + field(4, field(1, bytes(8)))
+    marks = field(1, b"\x06") + field(4, b"\x08\x05" + field(2, b"{NULL}"))
+    event = b"\x08\x01\x68\x01" + field(15, after + field(5, field(1, moment))) + field(27, marks)
+    yield [
+        proto,
+        event,
+        bytes(6) + event + field(23, field(1, b"large")),
+        b"\x08\x02" + field(2, b"a"),
+    ]
+
+
 def main(folder: Path) -> None:
-    for target in (frames, notification, pgoutput, record, state, server, text):
+    for target in (frames, notification, pgoutput, record, schema, state, server, text):
         (folder / target.__name__).mkdir(parents=True)
         for number, parts in enumerate(target()):
             (folder / target.__name__ / str(number)).write_bytes(SEPARATOR.join(parts))

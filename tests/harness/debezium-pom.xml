@@ -23,6 +23,18 @@
       <artifactId>debezium-connector-postgres</artifactId>
       <version>3.7.1.Final</version>
     </dependency>
+    <!-- Its AvroConverter makes the same schemas as Confluent's, which Maven Central lacks. -->
+    <dependency>
+      <groupId>io.apicurio</groupId>
+      <artifactId>apicurio-registry-utils-converter</artifactId>
+      <version>2.6.13.Final</version>
+      <exclusions>
+        <exclusion>
+          <groupId>io.apicurio</groupId>
+          <artifactId>apicurio-registry-serdes-jsonschema-serde</artifactId>
+        </exclusion>
+      </exclusions>
+    </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-simple</artifactId>

@@ -90,6 +90,7 @@ class Connect(Service):
             "group.id": self.group,
             "listeners": f"http://{HOST}:{self.port}",
             "plugin.discovery": "service_load",  # scanning every jar takes many seconds
+            "plugin.path": str(BUILD / "jdbc-sink"),
             "key.converter": _JSON_CONVERTER,
             "value.converter": _JSON_CONVERTER,
             "exactly.once.source.support": "enabled" if exactly_once else "disabled",
@@ -156,6 +157,18 @@ class Connect(Service):
         }
         self.request("PUT", f"/connectors/{name}/config", {k: str(v) for k, v in config.items()})
         return Connector(self, db, name, str(config["slot.name"]))
+
+    def add_jdbc_sink(self, db: Database, name: str, settings: Settings) -> Connector:
+        """Start Debezium's JDBC sink, which writes to `db` as the manual's recipe has it."""
+        config = {
+            "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",
+            "connection.url": f"jdbc:postgresql://{HOST}:{db.server.port}/{db.name}",
+            "connection.username": "postgres",
+            "connection.password": "unused",
+            **settings,
+        }
+        self.request("PUT", f"/connectors/{name}/config", {k: str(v) for k, v in config.items()})
+        return Connector(self, db, name, slot="")
 
     def request(self, method: str, path: str, body: Any = None) -> Any:
         """Call the REST interface. A 409 means that the worker is rebalancing, and is retried."""

@@ -102,7 +102,7 @@ provision_debian() {
 	fi
 	set -- build-essential pkg-config libpq-dev librdkafka-dev libprotobuf-c-dev \
 		protobuf-c-compiler protobuf-compiler libjansson-dev libsqlite3-dev libkrb5-dev zlib1g-dev \
-		libsystemd-dev libmicrohttpd-dev libssl-dev python3-venv
+		libsystemd-dev libmicrohttpd-dev libssl-dev libcurl4-openssl-dev python3-venv
 	case $goal in
 	demo)
 		have java || set -- "$@" default-jre-headless
@@ -116,7 +116,7 @@ provision_debian() {
 		set -- "$@" "libclang-rt-$(clang -dumpversion | cut -d. -f1)-dev"
 		;;
 	test | all)
-		set -- "$@" libcmocka-dev openssl git curl man-db lintian systemd
+		set -- "$@" libprotobuf-dev libcmocka-dev openssl git curl man-db lintian systemd
 		have javac || set -- "$@" default-jdk-headless
 		have mvn || set -- "$@" maven
 		# A slow test builds the daemon of 0.1.0, which needs inih.
@@ -152,6 +152,15 @@ provision_jars() {
 	rm -rf "$folder"
 	mvn -q -B -f "$pom" dependency:copy-dependencies -DoutputDirectory="$PWD/$folder/libs"
 	cp "$pom" "$folder/pom.xml"
+}
+
+provision_registry() {
+	provision_jars registry-pom.xml registry
+	[ ! -d build/registry/server ] || return 0
+	rm -rf build/registry/server.new
+	mkdir build/registry/server.new
+	tar -xzf build/registry/libs/*.tar.gz -C build/registry/server.new
+	mv build/registry/server.new build/registry/server
 }
 
 # Unpacks Debian packages into a folder without installing them. Usage: unpack FOLDER PACKAGE...
@@ -218,6 +227,8 @@ flock 9
 [ "$goal" = debezium ] || provision_python
 case $goal in test | all | demo) provision_jars pom.xml kafka ;; esac
 case $goal in all | bench | debezium) provision_jars debezium-pom.xml debezium ;; esac
+case $goal in all | debezium) provision_jars jdbc-sink-pom.xml jdbc-sink ;; esac
+case $goal in test | all | bench | debezium) provision_registry ;; esac
 case $goal in test | all) provision_prometheus ;; esac
 case $goal in test | all) provision_pgbouncer ;; esac
 case $goal in test | all) provision_peers repack partman ;; esac

@@ -44,9 +44,10 @@ static int tear_down(void **context)
 
 static void send_event(Event event)
 {
+    Config whole = {.sink = config};
     Error error;
     RecordWriter *writer =
-        record_writer_open(&config, &sink.base, "db", (TopicRegister){0}, &error);
+        record_writer_open(&whole, &sink.base, "db", (TopicRegister){0}, (FieldStore){0}, &error);
 
     memory_sink_forget(&sink);
     assert_true(record_writer_send(writer, &event, &error));

@@ -29,7 +29,8 @@ static void start_session(void)
 {
     sequencer_close(&sequencer);
     record_writer_close(writer);
-    writer = record_writer_open(&config.sink, &sink.base, "db", (TopicRegister){0}, &error);
+    writer =
+        record_writer_open(&config, &sink.base, "db", (TopicRegister){0}, (FieldStore){0}, &error);
     sequencer_open(&sequencer, &rules, writer);
 }
 

@@ -3,9 +3,6 @@
 
 #include <stdlib.h>
 
-#include "base/json_text.h"
-#include "format/base64.h"
-
 /* PostgreSQL's limits, which bound the work here. */
 enum { MAX_DIGITS = 131072 + 16383, MAX_SCALE = 16383 };
 enum { LIMB_DIGITS = 9, LIMB_BYTES = 4, SMALL_LIMBS = 16 };
@@ -93,7 +90,7 @@ static Bytes to_twos_complement(const uint32_t *limbs, size_t count, bool negati
     return (Bytes){bytes, size};
 }
 
-static void add_unscaled(Buffer *out, const Digits *digits, int64_t scale)
+static void add_unscaled(Emitter to, const Digits *digits, int64_t scale)
 {
     int64_t count = digits->count - digits->decimals + scale;
     size_t room = (count > 0 ? (size_t)count : 0) / LIMB_DIGITS + 2;
@@ -101,26 +98,24 @@ static void add_unscaled(Buffer *out, const Digits *digits, int64_t scale)
     uint32_t *limbs = room <= SMALL_LIMBS ? small : xcalloc(2 * room, sizeof(uint32_t));
     size_t used = read_limbs(digits->text, count, limbs);
 
-    buffer_add_char(out, '"');
-    base64_encode(out,
-                  to_twos_complement(limbs, used + 1, digits->negative, (uint8_t *)(limbs + room)));
-    buffer_add_char(out, '"');
+    emit_bytes(to,
+               to_twos_complement(limbs, used + 1, digits->negative, (uint8_t *)(limbs + room)));
     if (limbs != small)
         free(limbs);
 }
 
-bool debezium_add_decimal(Buffer *out, Bytes text, int32_t scale)
+bool debezium_add_decimal(Emitter to, Bytes text, int32_t scale)
 {
     Digits digits;
 
     if (!measure(text, &digits) || scale > MAX_SCALE ||
         (digits.decimals - scale > digits.trailing_zeroes && digits.trailing_zeroes < digits.count))
         return false;
-    add_unscaled(out, &digits, scale);
+    add_unscaled(to, &digits, scale);
     return true;
 }
 
-bool debezium_add_variable_decimal(Buffer *out, Bytes text)
+bool debezium_add_variable_decimal(Emitter to, Bytes text)
 {
     Digits digits;
     int64_t scale;
@@ -128,10 +123,10 @@ bool debezium_add_variable_decimal(Buffer *out, Bytes text)
     if (!measure(text, &digits))
         return false;
     scale = digits.decimals > digits.trailing_zeroes ? digits.decimals - digits.trailing_zeroes : 0;
-    buffer_add_text(out, "{\"scale\":");
-    json_add_signed(out, scale);
-    buffer_add_text(out, ",\"value\":");
-    add_unscaled(out, &digits, scale);
-    buffer_add_char(out, '}');
+    emit_json(to, "{\"scale\":");
+    emit_integer(to, scale);
+    emit_json(to, ",\"value\":");
+    add_unscaled(to, &digits, scale);
+    emit_json(to, "}");
     return true;
 }

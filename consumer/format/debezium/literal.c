@@ -1,32 +1,11 @@
 #include "format/debezium/literal.h"
 
-#include <math.h>
 #include <stdlib.h>
 
-#include "base/json_text.h"
-#include "base/number_text.h"
 #include "event/text_scan.h"
-#include "format/base64.h"
-
-void debezium_add_bytes(Buffer *out, Bytes bytes)
-{
-    buffer_add_char(out, '"');
-    base64_encode(out, bytes);
-    buffer_add_char(out, '"');
-}
-
-void debezium_add_float(Buffer *out, double number, bool single)
-{
-    if (isfinite(number))
-        buffer_end_at(out, put_java_float(buffer_room(out, NUMBER_ROOM), number, single));
-    else
-        buffer_add_text(out, isnan(number) ? "\"NaN\""
-                             : number < 0  ? "\"-Infinity\""
-                                           : "\"Infinity\"");
-}
 
 /* The bits as a little-endian number, in as few bytes as that takes. */
-bool debezium_add_bits(Buffer *out, Bytes text)
+bool debezium_add_bits(Emitter to, Bytes text)
 {
     uint8_t *bytes = xcalloc(text.size / 8 + 1, 1);
     size_t used = 0;
@@ -41,7 +20,7 @@ bool debezium_add_bits(Buffer *out, Bytes text)
             used = i / 8 + 1;
         }
     }
-    debezium_add_bytes(out, (Bytes){bytes, used});
+    emit_bytes(to, (Bytes){bytes, used});
     free(bytes);
     return ok;
 }
@@ -72,7 +51,7 @@ static uint8_t *put_little_endian(uint8_t *at, double number)
     return at;
 }
 
-bool debezium_add_point(Buffer *out, Bytes text)
+bool debezium_add_point(Emitter to, Bytes text)
 {
     enum { WKB_HEADER = 5 };
     uint8_t wkb[WKB_HEADER + 2 * sizeof(double)] = {1, 1}; /* little-endian; a point */
@@ -82,13 +61,16 @@ bool debezium_add_point(Buffer *out, Bytes text)
     if (text.size == 0 || !read_point(text, &x, &y))
         return false;
     put_little_endian(put_little_endian(wkb + WKB_HEADER, x), y);
-    buffer_add_text(out, "{\"x\":");
-    debezium_add_float(out, x, false);
-    buffer_add_text(out, ",\"y\":");
-    debezium_add_float(out, y, false);
-    buffer_add_text(out, ",\"wkb\":");
-    debezium_add_bytes(out, (Bytes){wkb, sizeof(wkb)});
-    buffer_add_text(out, ",\"srid\":null}");
+    emit_json(to, "{\"x\":");
+    emit_float(to, x, false);
+    emit_json(to, ",\"y\":");
+    emit_float(to, y, false);
+    emit_json(to, ",\"wkb\":");
+    emit_present(to);
+    emit_bytes(to, (Bytes){wkb, sizeof(wkb)});
+    emit_json(to, ",\"srid\":");
+    emit_null(to);
+    emit_json(to, "}");
     return true;
 }
 
@@ -118,7 +100,7 @@ static bool copy_pair(Scanner *scanner, Buffer *scratch, Buffer *out)
 }
 
 /* A string that holds a JSON object. */
-bool debezium_add_hstore(Buffer *out, Bytes text)
+bool debezium_add_hstore(Emitter to, Bytes text)
 {
     Scanner scanner = scanner_of(text);
     Buffer scratch = {0};
@@ -132,7 +114,7 @@ bool debezium_add_hstore(Buffer *out, Bytes text)
             buffer_add_char(&object, ',');
     }
     buffer_add_char(&object, '}');
-    ok = ok && json_add_string(out, buffer_bytes(&object));
+    ok = ok && emit_string(to, buffer_bytes(&object));
     buffer_free(&scratch);
     buffer_free(&object);
     return ok;

@@ -52,7 +52,8 @@ static bool add_json(const Reading *reading, Buffer *out, const Cell *cell)
         buffer_add_text(out, "null");
         return true;
     }
-    return debezium_add_value(out, &cell->column->type, &cell->value) == FIT_EXACT ||
+    return debezium_add_value((Emitter){out, false}, &cell->column->type, &cell->value) ==
+               FIT_EXACT ||
            fail(reading->why, ERROR_FAILED,
                 "the value of column \"%s\" has no form in Debezium's JSON", cell->name);
 }
@@ -262,7 +263,7 @@ bool outbox_encode(const Encoder *encoder, const void *prepared, const Event *ro
                        config,
                        prepared,
                        row,
-                       format_traits[sink->format].has_connect_types && sink->schema_wrapper,
+                       format_traits[sink->format].has_wrapper && sink->schema_wrapper,
                        why};
     int64_t micros = INT64_MIN;
     Cell route;

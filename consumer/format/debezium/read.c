@@ -66,7 +66,7 @@ static const json_t *placeholders(void)
     for (size_t i = 0; i < 2 * LENGTH_OF(shapes); i++) {
         Buffer text = {0};
 
-        if (debezium_add_placeholder(&text,
+        if (debezium_add_placeholder((Emitter){&text, false},
                                      &(DebeziumType){.shape = shapes[i / 2], .is_array = i % 2}))
             append(all, json_loadb((const char *)text.data, text.size, JSON_DECODE_ANY, NULL));
         buffer_free(&text);

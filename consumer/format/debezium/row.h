@@ -4,12 +4,16 @@
 
 #include "format/format.h"
 
-/* The object alone, with no wrapper. Kafka Connect writes a header's decimals as numbers. */
-bool debezium_add_key(Buffer *out, const Encoding *encoding, Row key, bool in_header) MUST_CHECK;
+/* Adds the object or the record alone, with no wrapper or frame. */
+bool debezium_add_key(Encoded *out, bool is_avro, const Encoding *encoding) MUST_CHECK;
 
-/* Adds a header for each value that the image cannot show. `image` is "before" or "after". */
-bool debezium_add_image(Encoded *out, const Encoding *encoding, Row row,
-                        const char *image) MUST_CHECK;
+/* Adds a key as a header, which is JSON in either encoding. An empty key adds nothing. */
+bool debezium_add_key_header(Headers *headers, const Encoding *encoding, const char *name,
+                             Row key) MUST_CHECK;
+
+/* Adds a header for each value that the image cannot show. */
+bool debezium_add_image(Encoded *out, bool is_avro, const Encoding *encoding,
+                        bool is_after) MUST_CHECK;
 
 /* Respells our JSON as Kafka Connect would write it, since a key's bytes choose its partition. */
 void debezium_respell(Buffer *json);

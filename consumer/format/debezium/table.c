@@ -7,9 +7,11 @@
 #include "base/text.h"
 #include "config/topics.h"
 #include "event/text_value.h"
+#include "format/debezium/avro.h"
 #include "format/debezium/schema.h"
 #include "format/debezium/value.h"
 #include "format/flat.h"
+#include "format/json_value.h"
 #include "observe/log.h"
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
@@ -51,45 +53,65 @@ static bool find_default_text(const DebeziumType *type, const char *expression, 
 }
 
 /* Writes nothing if the column has no default that Debezium would tell. */
-static void add_default(Buffer *out, const DebeziumType *type, const char *expression)
+static void add_default(Emitter to, const DebeziumType *type, const char *expression)
 {
     Buffer text = {0};
     Buffer encoded = {0};
     Value value;
-    size_t start = out->size;
+    size_t start = to.out->size;
 
     if (expression[0] != '\0' && type->generated != NULL &&
         find_default_text(type, expression, &text) &&
         text_to_value(&(ValueType){.kind = type->kind}, bytes_of(buffer_text(&text)), &encoded) &&
         value_decode(buffer_bytes(&encoded), &value) &&
-        debezium_add_value(out, type, &value) != FIT_EXACT)
-        out->size = start;
+        debezium_add_value(to, type, &value) != FIT_EXACT)
+        to.out->size = start;
     buffer_free(&text);
     buffer_free(&encoded);
 }
 
-static void prepare_column(DebeziumColumn *prepared, const Column *column, const SinkConfig *config)
+/* Adds what stands in for a value that is not there. `null_branch` is null's place in the union. */
+static void add_filler(Emitter to, const DebeziumColumn *prepared, const Column *column,
+                       int null_branch)
 {
-    Buffer *filler = &prepared->filler;
-    Buffer *schema = &prepared->schema;
-
-    prepared->name = xstrdup(column->name);
-    prepared->type = debezium_type_of(column->details, config);
-    json_add_name(&prepared->member, bytes_of(column->name));
-    add_default(filler, &prepared->type, column->details->default_expression);
-
-    debezium_open_schema(schema, &prepared->type, column->details, !column->not_null);
-    /* Kafka Connect cannot read a struct as a default. */
-    if (filler->size > 0 && filler->data[0] != '{')
-        buffer_printf(schema, ",\"default\":%s", buffer_text(filler));
-
-    buffer_add_char(&prepared->member, ':');
-    if (!column->not_null) {
-        filler->size = 0;
-        buffer_add_text(filler, "null");
-    } else if (filler->size == 0) {
-        debezium_add_zero(filler, &prepared->type);
+    if (prepared->is_optional) {
+        emit_json(to, "null");
+        emit_avro(to, null_branch);
+        return;
     }
+    add_default(to, &prepared->type, column->details->default_expression);
+    if (to.out->size == 0)
+        debezium_add_zero(to, &prepared->type);
+}
+
+/* The column takes the name. */
+static void prepare_column(DebeziumColumn *prepared, const Column *column, char *name,
+                           const SinkConfig *config)
+{
+    Buffer *schema = &prepared->schema;
+    Buffer value = {0};
+    bool has_default;
+
+    prepared->name = name;
+    prepared->type = debezium_type_of(column->details, config);
+    prepared->is_optional = !column->not_null;
+    json_add_name(&prepared->member, bytes_of(name));
+    buffer_add_char(&prepared->member, ':');
+
+    add_default((Emitter){&value, false}, &prepared->type, column->details->default_expression);
+    /* Kafka Connect cannot read a struct as a default. */
+    has_default = value.size > 0 && value.data[0] != '{';
+    debezium_open_schema(schema, &prepared->type, column->details, prepared->is_optional);
+    if (has_default)
+        buffer_printf(schema, ",\"default\":%s", buffer_text(&value));
+    buffer_free(&value);
+
+    add_filler((Emitter){&prepared->filler, false}, prepared, column, 0);
+    if (!format_traits[config->format].is_avro)
+        return;
+    add_filler((Emitter){&prepared->avro_filler, true}, prepared, column, has_default);
+    if (prepared->is_optional)
+        emit_avro((Emitter){&prepared->avro_branch, true}, !has_default);
 }
 
 void debezium_add_field(Buffer *fields, const DebeziumColumn *column, const char *name)
@@ -113,11 +135,11 @@ static void prepare_wrappers(DebeziumTable *prepared, const Encoder *encoder, co
                           &name);
     for (size_t i = 0; i < table->key_count; i++)
         debezium_add_field(&fields, &prepared->columns[table->key[i]],
-                           table->columns[table->key[i]].name);
+                           prepared->columns[table->key[i]].name);
     debezium_wrap_key(&prepared->key_wrapper, buffer_bytes(&fields), buffer_text(&name));
     fields.size = 0;
     for (size_t i = 0; i < table->column_count; i++)
-        debezium_add_field(&fields, &prepared->columns[i], table->columns[i].name);
+        debezium_add_field(&fields, &prepared->columns[i], prepared->columns[i].name);
     if (layout->is_flat) {
         FlatExtras extras = flat_extras_of(encoder->config);
 
@@ -143,7 +165,8 @@ static void warn_of_unknown_key(const Table *table)
     }
 }
 
-DebeziumTable *debezium_columns_new(const SinkConfig *config, const Table *table)
+/* The table takes the names, and frees their array. With none, each column has its own. */
+static DebeziumTable *make_columns(const SinkConfig *config, const Table *table, char **names)
 {
     DebeziumTable *prepared = xcalloc(1, sizeof(*prepared));
 
@@ -153,20 +176,64 @@ DebeziumTable *debezium_columns_new(const SinkConfig *config, const Table *table
     for (size_t i = 0; i < table->key_count; i++)
         prepared->key[prepared->key_count++] = table->key[i];
     for (size_t i = 0; i < table->column_count; i++)
-        prepare_column(&prepared->columns[i], &table->columns[i], config);
+        prepare_column(&prepared->columns[i], &table->columns[i],
+                       names != NULL ? names[i] : xstrdup(table->columns[i].name), config);
+    free(names);
     return prepared;
 }
 
-void *debezium_table_new(Encoder *encoder, const Table *table, Error *error)
+DebeziumTable *debezium_columns_new(const SinkConfig *config, const Table *table)
 {
-    DebeziumTable *prepared = debezium_columns_new(encoder->config, table);
+    return make_columns(config, table, NULL);
+}
+
+void debezium_add_names(Emitter to, const Layout *layout, const Table *table)
+{
+    emit_json(to, MEMBER("schema"));
+    emit_name(to, bytes_of(table != NULL ? layout_schema(layout, table) : ""));
+    emit_json(to, MEMBER("table"));
+    emit_name(to, bytes_of(table != NULL ? layout_name(layout, table) : ""));
+}
+
+/* An Avro schema is made from the one that the JSON would be wrapped in. */
+static void prepare_avro(DebeziumTable *prepared, const SinkConfig *config, TableTopic topic)
+{
+    prepared->schemas.key_id_moves_rows = true;
+    if (prepared->key_count > 0)
+        prepared->schemas.key =
+            avro_schema(config, buffer_text(&prepared->key_wrapper), topic, true);
+    prepared->schemas.value =
+        avro_schema(config, buffer_text(&prepared->value_wrapper), topic, false);
+    buffer_free(&prepared->key_wrapper);
+    buffer_free(&prepared->value_wrapper);
+}
+
+void *debezium_table_new(Encoder *encoder, const Table *table, TableTopic topic, Error *error)
+{
+    const SinkConfig *config = encoder->config;
+    bool is_avro = format_traits[config->format].is_avro;
+    DebeziumTable *prepared =
+        make_columns(config, table, is_avro ? avro_field_names(config, table) : NULL);
 
     (void)error;
-    if (encoder->config->schema_wrapper) {
+    debezium_add_names((Emitter){&prepared->names, is_avro}, encoder->format->layout, table);
+    if (is_avro || config->schema_wrapper) {
         warn_of_unknown_key(table);
         prepare_wrappers(prepared, encoder, table);
     }
+    if (is_avro)
+        prepare_avro(prepared, config, topic);
     return prepared;
+}
+
+TableSchemas *debezium_table_schemas(void *prepared)
+{
+    return &((DebeziumTable *)prepared)->schemas;
+}
+
+const char *debezium_column_name(const void *prepared, size_t column)
+{
+    return ((const DebeziumTable *)prepared)->columns[column].name;
 }
 
 void debezium_table_free(void *pointer)
@@ -178,10 +245,15 @@ void debezium_table_free(void *pointer)
         buffer_free(&prepared->columns[i].schema);
         buffer_free(&prepared->columns[i].member);
         buffer_free(&prepared->columns[i].filler);
+        buffer_free(&prepared->columns[i].avro_branch);
+        buffer_free(&prepared->columns[i].avro_filler);
     }
     free(prepared->columns);
     free(prepared->key);
     buffer_free(&prepared->key_wrapper);
     buffer_free(&prepared->value_wrapper);
+    buffer_free(&prepared->names);
+    schema_free(&prepared->schemas.key);
+    schema_free(&prepared->schemas.value);
     free(prepared);
 }

@@ -9,6 +9,7 @@
 #include "format/debezium/literal.h"
 #include "format/json_value.h"
 #include "format/time_text.h"
+#include "format/value_text.h"
 
 #define MICROS_PER_SECOND INT64_C(1000000)
 
@@ -20,33 +21,38 @@ static bool is_text(const Value *value, const char *text)
     return value->kind == VALUE_LITERAL && bytes_equal(value->bytes, bytes_of(text));
 }
 
+/* The text is one of our own, which is always UTF-8. */
+static void add_constant(Emitter to, const char *text)
+{
+    emit_name(to, bytes_of(text));
+}
+
 /* These are the numbers that Debezium writes for the infinities. */
-static bool add_infinity(Buffer *out, const DebeziumType *type, const Value *value)
+static bool add_infinity(Emitter to, const DebeziumType *type, const Value *value)
 {
     bool negative = is_text(value, "-infinity");
 
     if (!negative && !is_text(value, "infinity"))
         return false;
     if (type->shape == SHAPE_ZONED_TIMESTAMP)
-        buffer_add_text(out, negative ? "\"-infinity\"" : "\"infinity\"");
+        add_constant(to, negative ? "-infinity" : "infinity");
     else if (type->shape == SHAPE_DATE)
-        buffer_add_text(out, negative ? "-2147472691" : "2146033979");
+        emit_integer(to, negative ? -2147472691 : 2146033979);
     else if (type->shape == SHAPE_ISO_TEXT && type->kind == VALUE_DATE)
-        buffer_add_text(out, negative ? "\"-5877611-06-22Z\"" : "\"+5877611-06-21Z\"");
+        add_constant(to, negative ? "-5877611-06-22Z" : "+5877611-06-21Z");
     else if (type->shape == SHAPE_ISO_TEXT)
-        buffer_add_text(out, negative ? "\"-292275055-05-16T23:00:00Z\""
-                                      : "\"+292278994-08-16T23:00:00Z\"");
+        add_constant(to, negative ? "-292275055-05-16T23:00:00Z" : "+292278994-08-16T23:00:00Z");
     else if (type->shape == SHAPE_DURATION || type->shape == SHAPE_MICROS)
-        json_add_signed(out, negative ? INT64_MIN : INT64_MAX);
+        emit_integer(to, negative ? INT64_MIN : INT64_MAX);
     else if (type->shape == SHAPE_MILLIS || type->shape == SHAPE_CUT_TO_MILLIS)
-        buffer_add_text(out, negative ? "-9223372036832400000" : "9223372036825200000");
+        emit_integer(to, negative ? INT64_C(-9223372036832400000) : INT64_C(9223372036825200000));
     else
         return false;
     return true;
 }
 
 /* This repeats Debezium's arithmetic, which is in doubles with a month of 30.4375 days. */
-static Fit add_duration(Buffer *out, Interval interval)
+static Fit add_duration(Emitter to, Interval interval)
 {
     const int64_t per_minute = 60 * MICROS_PER_SECOND;
     int64_t minutes = interval.micros / per_minute;
@@ -55,32 +61,36 @@ static Fit add_duration(Buffer *out, Interval interval)
     double micros = seconds * 1e6 + (double)(interval.micros % per_minute);
 
     if (micros >= 0x1p63 || micros <= -0x1p63) {
-        json_add_signed(out, micros < 0 ? INT64_MIN : INT64_MAX);
+        emit_integer(to, micros < 0 ? INT64_MIN : INT64_MAX);
         return FIT_ALTERED;
     }
-    json_add_signed(out, (int64_t)micros);
+    emit_integer(to, (int64_t)micros);
     return FIT_EXACT;
 }
 
-static void add_zoned_time(Buffer *out, TimeTz timetz)
+static void add_zoned_time(Emitter to, TimeTz timetz)
 {
     int64_t micros = (timetz.micros - timetz.utc_offset * MICROS_PER_SECOND) % MICROS_PER_DAY;
+    size_t start = emit_open_text(to);
 
-    buffer_add_char(out, '"');
-    buffer_end_at(
-        out, put_time(buffer_room(out, TIME_ROOM), micros < 0 ? micros + MICROS_PER_DAY : micros));
-    buffer_add_text(out, "Z\"");
+    buffer_end_at(to.out, put_time(buffer_room(to.out, TIME_ROOM),
+                                   micros < 0 ? micros + MICROS_PER_DAY : micros));
+    buffer_add_char(to.out, 'Z');
+    emit_close_text(to, start);
 }
 
-static void add_zoned_timestamp(Buffer *out, int64_t micros, int decimals)
+/* Returns where the text starts. */
+static size_t add_zoned_timestamp(Emitter to, int64_t micros, int decimals)
 {
-    buffer_add_char(out, '"');
-    buffer_end_at(out, put_iso_timestamptz(buffer_room(out, TIME_ROOM), micros, decimals));
-    buffer_add_char(out, '"');
+    size_t start = emit_open_text(to);
+
+    buffer_end_at(to.out, put_iso_timestamptz(buffer_room(to.out, TIME_ROOM), micros, decimals));
+    emit_close_text(to, start);
+    return start;
 }
 
 /* A timestamp after 294247 comes as text. The calendar repeats, so it is read 400 years early. */
-static bool add_late(Buffer *out, const DebeziumType *type, const Value *value)
+static bool add_late(Emitter to, const DebeziumType *type, const Value *value)
 {
     enum { CYCLE_YEARS = 400, CYCLE_DAYS = 146097, FIRST_YEAR = 294247, LAST_YEAR = 294276 };
     Scanner scanner = scanner_of(value->kind == VALUE_LITERAL ? value->bytes : (Bytes){0});
@@ -96,12 +106,11 @@ static bool add_late(Buffer *out, const DebeziumType *type, const Value *value)
     ok = parse_timestamp(buffer_bytes(&early), &micros);
     buffer_free(&early);
     if (ok && (type->shape == SHAPE_MILLIS || type->shape == SHAPE_CUT_TO_MILLIS)) {
-        json_add_signed(out, micros / 1000 + CYCLE_DAYS * (MICROS_PER_DAY / 1000));
+        emit_integer(to, micros / 1000 + CYCLE_DAYS * (MICROS_PER_DAY / 1000));
     } else if (ok && type->shape == SHAPE_ZONED_TIMESTAMP) {
-        size_t year_at = out->size + strlen("\"+");
+        size_t year_at = add_zoned_timestamp(to, micros, type->precision) + strlen("+");
 
-        add_zoned_timestamp(out, micros, type->precision);
-        put_signed(out->data + year_at, year);
+        put_signed(to.out->data + year_at, year);
     } else {
         return false;
     }
@@ -121,20 +130,20 @@ static char *plain_decimal(Bytes text)
 }
 
 /* Rounding is what this mode is for, but a number that becomes infinite is reported. */
-static bool add_decimal_as_double(Buffer *out, Bytes text)
+static bool add_decimal_as_double(Emitter to, Bytes text)
 {
     char *plain = plain_decimal(text);
     char *end;
     double number = strtod(plain, &end);
     bool ok = *end == '\0' && (!isinf(number) || strchr(plain, 'I') != NULL);
 
-    debezium_add_float(out, number, false);
+    emit_float(to, number, false);
     free(plain);
     return ok;
 }
 
 /* A column's values have all of its decimals, but its default may be written with fewer. */
-static bool add_decimal_as_text(Buffer *out, Bytes text, int scale)
+static bool add_decimal_as_text(Emitter to, Bytes text, int scale)
 {
     char *plain = plain_decimal(text);
     const char *point = strchr(plain, '.');
@@ -146,7 +155,7 @@ static bool add_decimal_as_text(Buffer *out, Bytes text, int scale)
     char *spelled = word == NULL && lacking > 0
                         ? xprintf("%s%s%0*d", plain, point != NULL ? "" : ".", lacking, 0)
                         : xstrdup(word != NULL ? word : plain);
-    bool ok = json_add_string(out, bytes_of(spelled));
+    bool ok = emit_string(to, bytes_of(spelled));
 
     free(spelled);
     free(plain);
@@ -154,13 +163,14 @@ static bool add_decimal_as_text(Buffer *out, Bytes text, int scale)
 }
 
 /* Each form ends in a Z, though none has a zone, and has only the decimals that it needs. */
-static void add_iso_text(Buffer *out, const Value *value)
+static void add_iso_text(Emitter to, const Value *value)
 {
     int64_t micros = value->kind == VALUE_DATE ? 0 : value->number % MICROS_PER_DAY;
     int64_t days =
         value->kind == VALUE_DATE ? value->number : value->number / MICROS_PER_DAY - (micros < 0);
+    size_t start = emit_open_text(to);
+    Buffer *out = to.out;
 
-    buffer_add_char(out, '"');
     if (value->kind != VALUE_TIME)
         buffer_end_at(out, put_iso_date(buffer_room(out, TIME_ROOM), days));
     if (value->kind == VALUE_TIMESTAMP)
@@ -168,77 +178,87 @@ static void add_iso_text(Buffer *out, const Value *value)
     if (value->kind != VALUE_DATE)
         buffer_end_at(
             out, put_time(buffer_room(out, TIME_ROOM), micros + (micros < 0 ? MICROS_PER_DAY : 0)));
-    buffer_add_text(out, "Z\"");
+    buffer_add_char(out, 'Z');
+    emit_close_text(to, start);
 }
 
-static bool add_nanos(Buffer *out, int64_t micros)
+static bool add_uuid(Emitter to, const Value *value)
+{
+    size_t start = emit_open_text(to);
+    bool ok = value_add_text(to.out, value);
+
+    emit_close_text(to, start);
+    return ok;
+}
+
+static bool add_nanos(Emitter to, int64_t micros)
 {
     int64_t nanos;
 
     if (__builtin_mul_overflow(micros, 1000, &nanos))
         return false;
-    json_add_signed(out, nanos);
+    emit_integer(to, nanos);
     return true;
 }
 
-static bool add_boolean(Buffer *out, const Value *value)
+static bool add_boolean(Emitter to, const Value *value)
 {
-    json_add_boolean(out, value->kind == VALUE_BOOLEAN ? value->number != 0 : is_text(value, "1"));
+    emit_boolean(to, value->kind == VALUE_BOOLEAN ? value->number != 0 : is_text(value, "1"));
     return true;
 }
 
 /* The value must be of the type's kind. */
-static bool add_shaped(Buffer *out, const DebeziumType *type, const Value *value)
+static bool add_shaped(Emitter to, const DebeziumType *type, const Value *value)
 {
     switch (type->shape) {
     case SHAPE_STRING:
-        return json_add_string(out, value->bytes);
+        return emit_string(to, value->bytes);
     case SHAPE_BOOLEAN:
-        return add_boolean(out, value);
+        return add_boolean(to, value);
     case SHAPE_INTEGER:
     case SHAPE_DATE:
     case SHAPE_MICROS:
-        json_add_signed(out, value->number);
+        emit_integer(to, value->number);
         return true;
     case SHAPE_MILLIS:
-        json_add_signed(out, value->number / 1000);
+        emit_integer(to, value->number / 1000);
         return value->number % 1000 == 0;
     case SHAPE_CUT_TO_MILLIS:
-        json_add_signed(out, value->number / 1000 - (value->number % 1000 < 0));
+        emit_integer(to, value->number / 1000 - (value->number % 1000 < 0));
         return true;
     case SHAPE_NANOS:
-        return add_nanos(out, value->number);
+        return add_nanos(to, value->number);
     case SHAPE_ISO_TEXT:
-        add_iso_text(out, value);
+        add_iso_text(to, value);
         return true;
     case SHAPE_DECIMAL_AS_DOUBLE:
-        return add_decimal_as_double(out, value->bytes);
+        return add_decimal_as_double(to, value->bytes);
     case SHAPE_DECIMAL_AS_TEXT:
-        return add_decimal_as_text(out, value->bytes, type->scale);
+        return add_decimal_as_text(to, value->bytes, type->scale);
     case SHAPE_FLOAT:
-        debezium_add_float(out, value->kind == VALUE_FLOAT4 ? value->float4 : value->float8,
-                           value->kind == VALUE_FLOAT4);
+        emit_float(to, value->kind == VALUE_FLOAT4 ? value->float4 : value->float8,
+                   value->kind == VALUE_FLOAT4);
         return true;
     case SHAPE_DECIMAL:
-        return debezium_add_decimal(out, value->bytes, type->scale);
+        return debezium_add_decimal(to, value->bytes, type->scale);
     case SHAPE_VARIABLE_DECIMAL:
-        return debezium_add_variable_decimal(out, value->bytes);
+        return debezium_add_variable_decimal(to, value->bytes);
     case SHAPE_BYTES:
-        debezium_add_bytes(out, value->bytes);
+        emit_bytes(to, value->bytes);
         return true;
     case SHAPE_BITS:
-        return debezium_add_bits(out, value->bytes);
+        return debezium_add_bits(to, value->bytes);
     case SHAPE_UUID:
-        return json_add_value(out, value);
+        return add_uuid(to, value);
     case SHAPE_HSTORE:
-        return debezium_add_hstore(out, value->bytes);
+        return debezium_add_hstore(to, value->bytes);
     case SHAPE_POINT:
-        return debezium_add_point(out, value->bytes);
+        return debezium_add_point(to, value->bytes);
     case SHAPE_ZONED_TIME:
-        add_zoned_time(out, value->timetz);
+        add_zoned_time(to, value->timetz);
         return true;
     case SHAPE_ZONED_TIMESTAMP:
-        add_zoned_timestamp(out, value->number, type->precision);
+        (void)add_zoned_timestamp(to, value->number, type->precision);
         return true;
     case SHAPE_DURATION:
         break; /* A duration may be altered, so the caller writes it. */
@@ -247,144 +267,144 @@ static bool add_shaped(Buffer *out, const DebeziumType *type, const Value *value
 }
 
 /* A value of an unknown type, or of a domain that has been dropped, is written as its JSON view. */
-static bool add_as_string(Buffer *out, const Value *value)
+static bool add_as_string(Emitter to, const Value *value)
 {
     Buffer view = {0};
     bool ok = json_add_value(&view, value);
 
-    if (ok && view.data[0] == '"')
-        buffer_add(out, view.data, view.size);
-    else if (ok)
-        ok = json_add_string(out, buffer_bytes(&view));
+    if (ok && view.data[0] == '"') {
+        view.size = 0;
+        ok = value_add_text(&view, value);
+    }
+    ok = ok && emit_string(to, buffer_bytes(&view));
     buffer_free(&view);
     return ok;
 }
 
-static Fit add_scalar(Buffer *out, const DebeziumType *type, const Value *value)
+static Fit add_scalar(Emitter to, const DebeziumType *type, const Value *value)
 {
-    size_t start = out->size;
+    size_t start = to.out->size;
 
     if (value->kind == VALUE_RAW_TEXT && type->shape == SHAPE_STRING) {
-        json_add_name(out, value->bytes);
+        emit_name(to, value->bytes);
         return FIT_ALTERED;
     }
     if (value->kind == VALUE_INTERVAL && type->shape == SHAPE_DURATION)
-        return add_duration(out, value->interval);
+        return add_duration(to, value->interval);
     /* Java's times end before 24:00, so that one becomes the day's beginning. */
     if (value->kind == VALUE_TIME && type->shape == SHAPE_ISO_TEXT &&
         value->number == MICROS_PER_DAY) {
-        add_iso_text(out, value);
+        add_iso_text(to, value);
         return FIT_ALTERED;
     }
-    if (value->kind == type->kind ? add_shaped(out, type, value)
-        : type->shape == SHAPE_STRING
-            ? add_as_string(out, value)
-            : add_infinity(out, type, value) || add_late(out, type, value))
+    if (value->kind == type->kind     ? add_shaped(to, type, value)
+        : type->shape == SHAPE_STRING ? add_as_string(to, value)
+                                      : add_infinity(to, type, value) || add_late(to, type, value))
         return FIT_EXACT;
-    out->size = start;
+    to.out->size = start;
     return FIT_NONE;
 }
 
 /* Debezium's schema has one dimension and no bounds, so any other array is reported as altered. */
-static Fit add_array(Buffer *out, const DebeziumType *type, Bytes encoded)
+static Fit add_array(Emitter to, const DebeziumType *type, Bytes encoded)
 {
-    size_t start = out->size;
+    size_t start = to.out->size;
     Array array;
     bool exact;
 
     if (!array_open(encoded, &array))
         return FIT_NONE;
-    exact = array.dimensions == 0 || (array.dimensions == 1 && array.lower_bounds[0] == 1);
-    buffer_add_char(out, '[');
+    exact = array.dimensions <= 1 && !array_has_bounds(&array);
+    emit_open_array(to, array.count);
     for (size_t i = 0; i < array.count; i++) {
         Value element;
+        size_t item;
         Fit fit;
 
         if (!array_next(&array, &element)) {
-            out->size = start;
+            to.out->size = start;
             return FIT_NONE;
         }
         if (i > 0)
-            buffer_add_char(out, ',');
-        fit = element.kind == VALUE_NULL ? FIT_NONE : add_scalar(out, type, &element);
-        if (fit == FIT_NONE)
-            buffer_add_text(out, "null");
+            emit_json(to, ",");
+        item = to.out->size;
+        emit_present(to);
+        fit = element.kind == VALUE_NULL ? FIT_NONE : add_scalar(to, type, &element);
+        if (fit == FIT_NONE) {
+            to.out->size = item;
+            emit_null(to);
+        }
         exact &= fit == FIT_EXACT || element.kind == VALUE_NULL;
     }
-    buffer_add_char(out, ']');
+    emit_close_array(to);
     return exact ? FIT_EXACT : FIT_ALTERED;
 }
 
-Fit debezium_add_value(Buffer *out, const DebeziumType *type, const Value *value)
+Fit debezium_add_value(Emitter to, const DebeziumType *type, const Value *value)
 {
     if (!type->is_array)
-        return add_scalar(out, type, value);
-    return value->kind == VALUE_ARRAY ? add_array(out, type, value->bytes) : FIT_NONE;
+        return add_scalar(to, type, value);
+    return value->kind == VALUE_ARRAY ? add_array(to, type, value->bytes) : FIT_NONE;
 }
 
-static bool add_scalar_placeholder(Buffer *out, const DebeziumType *type)
+static bool add_scalar_placeholder(Emitter to, Shape shape)
 {
-    if (type->shape == SHAPE_STRING) {
-        buffer_add_text(out, "\"" UNAVAILABLE "\"");
-    } else if (type->shape == SHAPE_BYTES) {
-        debezium_add_bytes(out, bytes_of(UNAVAILABLE));
-    } else if (type->shape == SHAPE_HSTORE) {
-        buffer_add_text(out, "\"{\\\"" UNAVAILABLE "\\\":\\\"" UNAVAILABLE "\\\"}\"");
-    } else if (type->shape == SHAPE_UUID) {
-        buffer_add_text(out, "\"" UNAVAILABLE_UUID "\"");
-    } else if (type->shape == SHAPE_INTEGER && type->is_array) {
-        for (const char *c = UNAVAILABLE; *c != '\0'; c++)
-            buffer_printf(out, "%d%s", *c, c[1] != '\0' ? "," : "");
-    } else {
-        return false;
-    }
-    return true;
-}
-
-bool debezium_add_placeholder(Buffer *out, const DebeziumType *type)
-{
-    size_t start = out->size;
-
-    if (type->is_array)
-        buffer_add_char(out, '[');
-    if (!add_scalar_placeholder(out, type)) {
-        out->size = start;
-        return false;
-    }
-    if (type->is_array)
-        buffer_add_char(out, ']');
-    return true;
-}
-
-void debezium_add_zero(Buffer *out, const DebeziumType *type)
-{
-    static const char *const zeroes[] = {
-        [SHAPE_STRING] = "\"\"",
-        [SHAPE_BOOLEAN] = "false",
-        [SHAPE_INTEGER] = "0",
-        [SHAPE_FLOAT] = "0.0",
-        [SHAPE_DECIMAL] = "\"AA==\"",
-        [SHAPE_VARIABLE_DECIMAL] = "{\"scale\":0,\"value\":\"AA==\"}",
-        [SHAPE_DECIMAL_AS_DOUBLE] = "0.0",
-        [SHAPE_BYTES] = "\"\"",
-        [SHAPE_BITS] = "\"\"",
-        [SHAPE_UUID] = "\"\"",
-        [SHAPE_HSTORE] = "\"{}\"",
-        [SHAPE_POINT] =
-            "{\"x\":0.0,\"y\":0.0,\"wkb\":\"AQEAAAAAAAAAAAAAAAAAAAAAAAAA\",\"srid\":null}",
-        [SHAPE_DATE] = "0",
-        [SHAPE_MILLIS] = "0",
-        [SHAPE_CUT_TO_MILLIS] = "0",
-        [SHAPE_MICROS] = "0",
-        [SHAPE_NANOS] = "0",
-        [SHAPE_ZONED_TIME] = "\"00:00:00Z\"",
-        [SHAPE_ZONED_TIMESTAMP] = "\"1970-01-01T00:00:00Z\"",
-        [SHAPE_DURATION] = "0"};
-
-    if (type->shape == SHAPE_ISO_TEXT && !type->is_array)
-        add_iso_text(out, &(Value){.kind = type->kind});
-    else if (type->shape == SHAPE_DECIMAL_AS_TEXT && !type->is_array)
-        (void)add_decimal_as_text(out, bytes_of("0"), type->scale);
+    if (shape == SHAPE_STRING)
+        add_constant(to, UNAVAILABLE);
+    else if (shape == SHAPE_BYTES)
+        emit_bytes(to, bytes_of(UNAVAILABLE));
+    else if (shape == SHAPE_HSTORE)
+        add_constant(to, "{\"" UNAVAILABLE "\":\"" UNAVAILABLE "\"}");
+    else if (shape == SHAPE_UUID)
+        add_constant(to, UNAVAILABLE_UUID);
     else
-        buffer_add_text(out, type->is_array ? "[]" : zeroes[type->shape]);
+        return false;
+    return true;
+}
+
+/* An array of integers has the placeholder's bytes as its items, and any other has one item. */
+bool debezium_add_placeholder(Emitter to, const DebeziumType *type)
+{
+    size_t start = to.out->size;
+    size_t count = type->shape == SHAPE_INTEGER ? strlen(UNAVAILABLE) : 1;
+
+    if (!type->is_array)
+        return add_scalar_placeholder(to, type->shape);
+    emit_open_array(to, count);
+    for (size_t i = 0; i < count; i++) {
+        emit_json(to, i > 0 ? "," : "");
+        emit_present(to);
+        if (type->shape == SHAPE_INTEGER) {
+            emit_integer(to, UNAVAILABLE[i]);
+        } else if (!add_scalar_placeholder(to, type->shape)) {
+            to.out->size = start;
+            return false;
+        }
+    }
+    emit_close_array(to);
+    return true;
+}
+
+void debezium_add_zero(Emitter to, const DebeziumType *type)
+{
+    static const char *const texts[SHAPE_DURATION + 1] = {[SHAPE_STRING] = "",
+                                                          [SHAPE_BYTES] = "",
+                                                          [SHAPE_BITS] = "",
+                                                          [SHAPE_UUID] = "",
+                                                          [SHAPE_HSTORE] = "{}",
+                                                          [SHAPE_ZONED_TIME] = "00:00:00Z",
+                                                          [SHAPE_ZONED_TIMESTAMP] =
+                                                              "1970-01-01T00:00:00Z"};
+    Value zero = {.kind = type->kind};
+
+    if (value_is_string(&zero))
+        zero.bytes = bytes_of(type->shape == SHAPE_POINT ? "(0,0)" : "0");
+    if (type->is_array) {
+        emit_open_array(to, 0);
+        emit_close_array(to);
+    } else if (texts[type->shape] != NULL) {
+        add_constant(to, texts[type->shape]);
+    } else if (add_scalar(to, type, &zero) == FIT_NONE) {
+        emit_bytes(to, (Bytes){(const uint8_t *)"", 1}); /* a decimal whose scale is out of range */
+    }
 }

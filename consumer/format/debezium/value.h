@@ -2,6 +2,7 @@
 #ifndef WALFERRY_FORMAT_DEBEZIUM_VALUE_H
 #define WALFERRY_FORMAT_DEBEZIUM_VALUE_H
 
+#include "format/debezium/emit.h"
 #include "format/debezium/type.h"
 
 #define UNAVAILABLE "__debezium_unavailable_value"
@@ -13,12 +14,12 @@ typedef enum Fit {
 } Fit;
 
 /* Not for NULL or the other marks. */
-Fit debezium_add_value(Buffer *out, const DebeziumType *type, const Value *value) MUST_CHECK;
+Fit debezium_add_value(Emitter to, const DebeziumType *type, const Value *value) MUST_CHECK;
 
 /* For a value that is not known. False, with nothing written, if the type has no placeholder. */
-bool debezium_add_placeholder(Buffer *out, const DebeziumType *type) MUST_CHECK;
+bool debezium_add_placeholder(Emitter to, const DebeziumType *type) MUST_CHECK;
 
 /* What a NOT NULL column shows when there is no value for it. */
-void debezium_add_zero(Buffer *out, const DebeziumType *type);
+void debezium_add_zero(Emitter to, const DebeziumType *type);
 
 #endif

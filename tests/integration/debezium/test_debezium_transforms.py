@@ -5,64 +5,17 @@ import re
 import pytest
 
 from harness import Topics, wait_until
-from harness.debezium import WITHOUT_SCHEMAS
 from support.debezium_cases import KEYS, TYPE_SETUP, VALUES, parse
-from support.debezium_comparing import by_topic, compare, differences
+from support.debezium_comparing import envelope_differences, record_differences
 
 pytestmark = pytest.mark.slow
 
 STRING_CONVERTER = "org.apache.kafka.connect.storage.StringConverter"
 
 
-@pytest.fixture
-def both(worker, second_kafka, topics, db, new_pipeline, cleanup):
-    """`both(changes, theirs, ours, wrapper)` returns our records and Debezium's, by topic."""
-
-    def publish(changes, theirs, ours, wrapper):
-        prefix = db.name
-        db.sql("CREATE TABLE last (id int PRIMARY KEY)")
-        cleanup.callback(lambda: topics.delete(*(t for t in topics.partitions() if prefix in t)))
-        common = {"topic.creation.default.partitions": 3, **({} if wrapper else WITHOUT_SCHEMAS)}
-        connector = worker.add(db, prefix, common | theirs)
-        cleanup.callback(connector.delete)
-        pipeline = new_pipeline(db, second_kafka)
-        pipeline.settings = {
-            "source.plugin": "walferry" if wrapper else "pgoutput",
-            "sink.format": "debezium",
-            "sink.schema_wrapper": "on" if wrapper else "off",
-            "sink.topic_prefix": prefix,
-            "sink.partitions": 3,
-            **ours,
-        }
-        pipeline.start()
-        pipeline.wait()
-        connector.wait_until_streaming()
-        db.psql(f"{changes}; INSERT INTO last VALUES (1)")
-        pipeline.wait()
-        last = f"{prefix}.public.last"
-        wait_until(lambda: connector.require_healthy() or topics.partitions(last), last, 180)
-        wait_until(lambda: topics.read(last), "Debezium's last record")
-        connector.stop()  # which flushes its producer
-        found = by_topic(pipeline.kafka, prefix), by_topic(topics, prefix)
-        assert list(found[0]) == list(found[1])
-        return found
-
-    return publish
-
-
-def envelope_differences(ours, theirs):
-    return {line for topic in ours for line in compare(ours[topic], theirs[topic])}
-
-
-def record_differences(ours, theirs, view):
-    found = set()
-    for topic in ours:
-        name = topic.split(".")[-1]
-        if len(ours[topic]) != len(theirs[topic]):
-            found.add(f"{name}: {len(ours[topic])} records, but Debezium has {len(theirs[topic])}")
-        for one, other in zip(ours[topic], theirs[topic], strict=False):
-            found.update(differences(view(one), view(other), name))
-    return found
+@pytest.fixture(params=["json", "avro"])
+def avro_registry(request):
+    return request.getfixturevalue("registry") if request.param == "avro" else None
 
 
 MODAL = [name for name in VALUES if re.match("numeric|money|cost|date|time|moment|interval", name)]
@@ -82,7 +35,7 @@ MODAL_DEFAULTS = """a numeric(5,2) NOT NULL DEFAULT 1.5, b date NOT NULL DEFAULT
         ("precise", "nanoseconds"),
     ],
 )
-def test_value_modes(both, db, decimals, times):
+def test_value_modes(both, db, decimals, times, avro_registry):
     columns = ", ".join(f'"{name}" {name}' for name in MODAL)
     db.sql(f"""{TYPE_SETUP} CREATE TABLE typed (id int PRIMARY KEY, {columns});
                CREATE TABLE required (id int PRIMARY KEY, {columns.replace(', "', ' NOT NULL, "')});
@@ -109,8 +62,11 @@ def test_value_modes(both, db, decimals, times):
             "; INSERT INTO odd VALUES (1, 'NaN', 'NaN'), (2, 0, 'Infinity'), (3, 0, '-Infinity')"
         )
     theirs = {"decimal.handling.mode": decimals, "time.precision.mode": times}
-    records = both(changes, theirs, {"sink.decimals": decimals, "sink.times": times}, True)
-    midnight = {"typed/headers: ['time', 'time(3)'] but Debezium has []"}
+    records = both(
+        changes, theirs, {"sink.decimals": decimals, "sink.times": times}, True, avro_registry
+    )
+    short = "time_3_" if avro_registry else "time(3)"
+    midnight = {f"typed/headers: ['time', '{short}'] but Debezium has []"}
     assert envelope_differences(*records) == (midnight if times == "isostring" else set())
 
 
@@ -148,7 +104,8 @@ def test_chosen_keys_roots_and_no_tombstones(both, db, wrapper):
     ours = {f"keys.public.{table}": columns for table, columns in chosen.items()}
     ours |= {"sink.tombstones": "off", "sink.leaves_under_root": "on"}
     assert envelope_differences(*both(changes, theirs, ours, wrapper)) == {
-        "parted/headers: ['__walferry.leaf_schema', '__walferry.leaf_table'] but Debezium has []"
+        "pair/headers: a member keeps Connect from parsing the key",
+        "parted/headers: ['__walferry.leaf_schema', '__walferry.leaf_table'] but Debezium has []",
     }
 
 
@@ -169,7 +126,7 @@ def flat_view(record):
         ("rewrite-with-tombstone", {"sink.flat_deletes": "mark"}, True),
     ],
 )
-def test_flat_rows(both, db, mode, ours, wrapper):
+def test_flat_rows(both, db, mode, ours, wrapper, avro_registry):
     db.sql("""CREATE TABLE item (id int PRIMARY KEY, n numeric(5,2) NOT NULL, t date, v text[]);
               CREATE TABLE whole (id text PRIMARY KEY, v text NOT NULL DEFAULT 'x');
               ALTER TABLE whole REPLICA IDENTITY FULL""")
@@ -184,7 +141,9 @@ def test_flat_rows(both, db, mode, ours, wrapper):
         "transforms.flat.add.fields": fields,
     }
     ours = ours | {"sink.flatten": "on", "sink.flat_fields": fields}
-    assert record_differences(*both(changes, theirs, ours, wrapper), flat_view) == set()
+    assert (
+        record_differences(*both(changes, theirs, ours, wrapper, avro_registry), flat_view) == set()
+    )
 
 
 def outbox_view(record):

@@ -12,6 +12,7 @@ import pytest
 from harness import Topics, json_lines
 from harness.packages import build_packages, make
 from harness.paths import ROOT
+from harness.typed import compile_proto
 from support.documented import Host, blocks, commands
 
 GETTING_STARTED = "docs/start/getting-started.md"
@@ -27,8 +28,8 @@ def check_getting_started(host: Host, topics: Topics) -> None:
     printed = "".join(re.findall(r'^\{"op".*\n', host.output, re.MULTILINE))
     rows = [(event["op"], event["after"]) for event in json_lines(printed) if event.get("after")]
     assert rows == [("read", {"id": 1, "total": "5"}), ("insert", {"id": 7, "total": "12.50"})]
-    stock = topics.read(f"{host.name}.public.orders")
-    assert stock[-1].after["id"] == 7
+    stock = compile_proto((host.cwd / "orders.proto").read_text())
+    assert stock.read(topics.read(f"{host.name}.public.orders")[-1].value).after.total == "12.50"
     assert re.search(r"^Status: (streaming|catching up|copying tables)", host.output, re.MULTILINE)
     assert re.search(r"^walferry_\w+", host.output, re.MULTILINE)
     assert host.db.slot(host.name) is None
@@ -87,7 +88,9 @@ def test_the_listed_packages_hold_every_library(page: str) -> None:
     (line,) = (c for _, text in blocks(page) for c in commands(text) if "apt-get" in c)
     (libraries,) = re.findall(r"^LIBRARIES := (.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)
     for library in libraries.replace("libcrypto", "libssl").split():
-        assert re.search(rf"\b(lib)?{library}(1g)?-dev\b", line), f"{page} lacks {library}"
+        assert re.search(rf"\b(lib)?{library}(1g|4-openssl)?-dev\b", line), (
+            f"{page} lacks {library}"
+        )
 
 
 @pytest.mark.slow

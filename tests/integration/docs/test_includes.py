@@ -16,6 +16,7 @@ LAYERS = {
         {"config"},
         {"observe"},
         {"service"},
+        {"registry"},
         {"postgres", "kafka", "format"},
         {"catalog", "sink", "transform"},
         {"source", "record"},
