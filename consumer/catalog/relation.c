@@ -76,7 +76,7 @@ static bool read_names(Connection *connection, uint32_t id, Relation *relation, 
         free(names[i]);
     for (int column = 0; column <= 2; column++)
         add_to_shape(relation, result, 0, column);
-    relation->root_id = (uint32_t)result_number(result, 0, 3);
+    relation->root_id = relation->table->root_id = (uint32_t)result_number(result, 0, 3);
     PQclear(result);
     return true;
 }

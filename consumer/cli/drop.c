@@ -8,6 +8,7 @@
 #include "postgres/wal_level.h"
 #include "record/topic_names.h"
 #include "session/continuity.h"
+#include "session/table_schemas.h"
 
 typedef struct Drop {
     bool ends_state;
@@ -78,6 +79,8 @@ static bool carry_out(Session *session, void *context, Error *error)
         uint32_t epoch =
             state->status == STATE_PRESENT ? state->position.epoch : epoch_after_loss();
 
+        if (state->status != STATE_PRESENT)
+            session_warn_of_lost_fields(session);
         state_remove_all_tables(state);
         state_remove_all_topics(state);
         state_remove_all_lineages(state);

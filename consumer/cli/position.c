@@ -13,12 +13,12 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/intervention.h"
-#include "config/registry.h"
 #include "observe/log.h"
 #include "position/guard.h"
 #include "session/continuity.h"
 #include "session/rules_check.h"
 #include "session/session.h"
+#include "session/table_schemas.h"
 
 /*
  * A report is named facts: aligned lines for people, or one JSON object for programs. Start with
@@ -256,15 +256,14 @@ static bool carry_out(Session *session, void *context, Error *error)
         state_remove_all_tables(state);
         rulebook_change_database(state);
     }
-    if (!epoch_known && format_in_use(&session->config->sink)->schemas != NULL &&
-        !uses_registry(&session->config->sink))
-        log_warning("the field numbers of typed records were lost with the state, and start again "
-                    "from the columns' own; compare `walferry schema` with the subscribers' .proto "
-                    "files before you start the daemon");
+    if (!epoch_known)
+        session_warn_of_lost_fields(session);
     position_open_epoch(position, epoch_known ? position->epoch + 1 : epoch_after_loss());
     if (!session_begin_at(session, move->target, TRACKING_CATALOG, &catalog, error))
         return false;
     catalog_free(&catalog);
+    if (!move->same_source)
+        session_rebind_fields(session);
     if (may_miss)
         tracker_accept_gap(&session->tracker);
     if (!session_commit(session, error))

@@ -41,6 +41,8 @@ bool check_registry(Examination *exam, Error *error)
     session.server = exam->server;
     ok = (!exam->state_readable || session_read_state(&session, error)) &&
          session_visit_schemas(&session, "", examine, exam->findings, error);
+    if (!ok && error->kind == ERROR_OPERATOR)
+        ok = findings_add_error(exam->findings, "schema-refused", SEVERITY_ERROR, error) != NULL;
     session.connection = NULL;
     session_close(&session);
     return ok;

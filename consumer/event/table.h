@@ -62,7 +62,8 @@ void roster_free(Roster *roster);
 
 /* No string is NULL. A partition has its root's names, and its own as those of the leaf. */
 typedef struct Table {
-    uint32_t id; /* first, for IdMap */
+    uint32_t id;      /* first, for IdMap */
+    uint32_t root_id; /* 0 unless the catalog has told it */
     char *schema;
     char *name;
     char *leaf_schema; /* empty unless this is a partition, like the next */
@@ -81,7 +82,7 @@ typedef struct Table {
     bool key_may_repeat; /* [keys] has chosen the key, and rows can share it. */
 
     /*
-     * This covers all of the above but the id, the roster, the four flags, and the columns'
+     * This covers all of the above but the ids, the roster, the four flags, and the columns'
      * numbers, missing values and details. It is stored, and is never 0.
      */
     uint64_t hash;

@@ -132,7 +132,8 @@ typedef struct Encoding {
     const char *topic;
     const void *prepared; /* for the event's table; NULL unless the record goes to its topic */
     KeyKind key;
-    bool is_bare; /* This is for bare_encode(), and no format gets it. */
+    bool is_refetched; /* If the row has an unchanged value, it will be sent again whole. */
+    bool is_bare;      /* This is for bare_encode(), and no format gets it. */
 
     /*
      * This is NULL at first. If the record turns out too large for its topic, its value is sent in
@@ -196,8 +197,10 @@ struct Format {
     void *(*prepare)(Encoder *encoder, const Table *table, TableTopic topic, Error *error);
     void (*release)(void *prepared);
 
-    /* A format whose tables have schemas has these two. format/schemas.h uses them. */
+    /* A format whose tables have schemas has these three. format/schemas.h uses them. */
     TableSchemas *(*schemas)(void *prepared);
+    /* This may be NULL. It is called once those have their ids, before the first record. */
+    void (*adopt)(Encoder *encoder, const Table *table, TableTopic topic, const void *prepared);
     /* This returns an object with a string for each field of a row, or NULL for other text. */
     struct json_t *(*list_fields)(const char *schema);
 

@@ -75,9 +75,12 @@ static void explain_refusal(const Encoder *encoder, const Table *table, const Sc
 
     error_set(error, ERROR_OPERATOR,
               "the registry refuses the schema of %s for subject \"%s\": %.*s (the registry says: "
-              "%s); if the subscribers can take the change, set that subject's compatibility to "
-              "NONE until it is registered%s",
+              "%s); %s%s",
               owner, schema->subject, 2 * CHANGES_SHOWN, changes, error->message,
+              registry_found_incompatible(encoder->registry)
+                  ? "if the subscribers can take the change, set that subject's compatibility to "
+                    "NONE until it is registered"
+                  : "mend that in the registry, such as by lifting a limit or a read-only mode",
               table != NULL ? ", or else give the table a new topic under [routes], or list it in "
                               "source.exclude_tables"
                             : "");
@@ -149,6 +152,8 @@ void *encoder_prepare(Encoder *encoder, const Table *table, TableTopic topic, Er
     }
     if (warning.message[0] != '\0')
         log_warning("%s", warning.message);
+    if (format->adopt != NULL)
+        format->adopt(encoder, table, topic, prepared);
     /* Records need only the ids, and a pipeline can have thousands of tables. */
     schema_free(&format->schemas(prepared)->key);
     schema_free(&format->schemas(prepared)->value);

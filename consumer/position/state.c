@@ -715,14 +715,11 @@ static bool write_changed_topics(State *state, Buffer *value, StateWriter write,
     return ok;
 }
 
-/* Returns whether a table of the state sends its rows to the numbering's topic, by their hashes. */
-static bool is_in_use(IdMap *topics, const Numbering *numbering)
+/* The tables' roots and the hashes of their topics are in `ids`, which can only err towards yes. */
+static bool is_in_use(const State *state, IdMap *ids, const Numbering *numbering)
 {
-    char *topic = xmemdup(numbering->name, strcspn(numbering->name, "/"));
-    bool is_used = id_map_find(topics, (uint32_t)hash_text(HASH_START, topic)) != NULL;
-
-    free(topic);
-    return is_used;
+    return id_map_find(ids, (uint32_t)(numbering->origin ^ state->position.system_id)) != NULL ||
+           id_map_find(ids, (uint32_t)hash_text(HASH_START, numbering->name)) != NULL;
 }
 
 /* Tables that come and go must not grow the state for ever. A tenth of the limit goes at once. */
@@ -731,20 +728,22 @@ static void forget_oldest_numberings(State *state)
     size_t count = state->numberings.items.count;
     const Numbering **all;
     const TableState *table;
-    IdMap topics = {0};
+    IdMap ids = {0};
 
     if (count <= state->tables.count + MAX_UNUSED_NUMBERINGS)
         return;
-    for (uint32_t id = 0; (table = id_map_next(&state->tables, id)) != NULL; id = table->id)
-        id_map_add_id(&topics, (uint32_t)table->topic);
+    for (uint32_t id = 0; (table = id_map_next(&state->tables, id)) != NULL; id = table->id) {
+        id_map_add_id(&ids, (uint32_t)table->topic);
+        id_map_add_id(&ids, table->root_id != 0 ? table->root_id : table->id);
+    }
     all = numberings_by_age(&state->numberings);
     for (size_t left = MAX_UNUSED_NUMBERINGS / 10; left > 0 && count-- > 0;) {
-        if (!is_in_use(&topics, all[count])) {
+        if (!is_in_use(state, &ids, all[count])) {
             numberings_change(&state->numberings, all[count]->name, NULL);
             left--;
         }
     }
-    id_map_clear(&topics, free);
+    id_map_clear(&ids, free);
     free(all);
 }
 

@@ -24,7 +24,7 @@ static const struct {
                     "exclude the column, or choose a format or a value mode that holds it"},
     [LOSS_UNCHANGED] = {
         "was left unchanged by an update, and the WAL does not hold its value",
-        "turn source.refetch_unchanged on, or give the table REPLICA IDENTITY FULL"}};
+        "give the table REPLICA IDENTITY FULL, or turn source.refetch_unchanged on"}};
 
 static bool is_due(Losses *losses, const Event *event, const Encoded *encoded)
 {
@@ -45,15 +45,14 @@ bool losses_note(Losses *losses, const Event *event, const Encoded *encoded, Err
 {
     Buffer key = {0};
 
-    if (encoded->loss == LOSS_UNCHANGED && losses->refetches && !event->keyless)
-        return true;
     loss_note(encoded->loss);
     if (!losses->stops && !is_due(losses, event, encoded))
         return true;
     if (event->keyless || !json_encode_key(event, KEY_OF_ROW, &key))
         buffer_add_text(&key, "(none)");
     error_set(error, ERROR_OPERATOR,
-              "column \"%s\" of table \"%s\".\"%s\" %s, so a stock sink stores a wrong value for "
+              "column \"%s\" of table \"%s\".\"%s\" %s, so a stock sink stores a wrong value, or "
+              "stops, at "
               "the row with key %.*s, at " LSN_FORMAT "; %s",
               encoded->lost->name, event->table->schema, event->table->name,
               words[encoded->loss].cause, KEY_SHOWN, buffer_text(&key),

@@ -4,10 +4,9 @@
 
 #include "format/format.h"
 
-/* Set the first two members, and leave the rest zero. */
+/* Set the first member, and leave the rest zero. */
 typedef struct Losses {
     bool stops;
-    bool refetches; /* A row with an unchanged value is sent again whole, so that is no loss. */
     NameMap warned; /* when each table, column and cause was last logged */
 } Losses;
 

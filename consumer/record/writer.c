@@ -27,6 +27,7 @@ struct RecordWriter {
     Router router;
     Outbox outbox;
     Losses losses;
+    bool refetches;
     Encoded encoded; /* the record at hand */
 };
 
@@ -39,8 +40,8 @@ RecordWriter *record_writer_open(const Config *config, Sink *sink, const char *d
     writer->encoder = (Encoder){.config = &config->sink, .database = database, .fields = fields};
     writer->router = (Router){.encoder = &writer->encoder, .sink = sink};
     writer->outbox = (Outbox){.encoder = &writer->encoder, .sink = sink, .topic_register = topics};
-    writer->losses = (Losses){.stops = config->sink.on_loss == ON_LOSS_STOP,
-                              .refetches = config->source.refetch_unchanged};
+    writer->losses = (Losses){.stops = config->sink.on_loss == ON_LOSS_STOP};
+    writer->refetches = config->source.refetch_unchanged;
     if (encoder_open(&writer->encoder, error))
         return writer;
     record_writer_close(writer);
@@ -177,6 +178,12 @@ static bool send_tombstone(RecordWriter *writer, Record *record, Error *error)
     return writer->sink->ops->send(writer->sink, record, NULL, error);
 }
 
+static bool note_loss(RecordWriter *writer, const Event *event, Error *error)
+{
+    return writer->encoded.lost == NULL ||
+           losses_note(&writer->losses, event, &writer->encoded, error);
+}
+
 static bool send_event(RecordWriter *writer, const Event *event, Error *error)
 {
     const SinkConfig *config = writer->encoder.config;
@@ -191,6 +198,7 @@ static bool send_event(RecordWriter *writer, const Event *event, Error *error)
                           .topic = to.topic->name,
                           .prepared = to.prepared,
                           .key = to.key,
+                          .is_refetched = writer->refetches && !event->keyless,
                           .is_bare = to.is_bare,
                           .value_limit = SIZE_MAX};
     record = (Record){.topic = to.topic, .partition = to.partition};
@@ -199,13 +207,12 @@ static bool send_event(RecordWriter *writer, const Event *event, Error *error)
     if (event->op == OP_DELETE && writer->encoder.format->layout->is_flat &&
         config->flat_deletes == FLAT_DELETES_TOMBSTONE) {
         traffic_add(to.traffic, event, record.key.size);
-        return send_tombstone(writer, &record, error);
+        return note_loss(writer, event, error) && send_tombstone(writer, &record, error);
     }
     traffic_add(to.traffic, event, record_size(&record));
     if (!fits(&record) && !shorten(writer, encoding, &record, error))
         return false;
-    if (writer->encoded.lost != NULL &&
-        !losses_note(&writer->losses, event, &writer->encoded, error))
+    if (!note_loss(writer, event, error))
         return false;
     do {
         if (!sink->ops->send(sink, &record, NULL, error))

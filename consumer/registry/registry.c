@@ -39,6 +39,7 @@ struct Registry {
     size_t url_count;
     size_t current; /* the URL that was asked last */
     NameMap known;
+    bool is_incompatible; /* why the last schema was refused */
 
     /* These are only for one in memory, whose ids are the indexes. */
     char **texts;
@@ -100,7 +101,8 @@ void registry_close(Registry *registry)
 /* One request and its answer. */
 typedef struct Exchange {
     char *path;
-    char *body; /* NULL to GET */
+    char *body;       /* NULL to GET */
+    bool is_optional; /* Not every registry has it, so any answer will do. */
     long status;
     json_t *answer; /* NULL if it is no JSON */
 } Exchange;
@@ -144,6 +146,18 @@ static bool is_outage(long status)
     return status == HTTP_TIMEOUT || status == HTTP_TOO_MANY || status >= HTTP_SERVER_ERROR;
 }
 
+/* At a first start this is a wrong URL, and later more likely a proxy whose registry is away. */
+static bool fail_as_strange(const Registry *registry, const Exchange *exchange, Error *error)
+{
+    error_set(error, ERROR_USAGE,
+              "what answers at %s is no schema registry: HTTP status %ld for %s, %.*s; check "
+              "registry.url, which must end in the path of the API if that has one",
+              registry->urls[registry->current], exchange->status, exchange->path, REASON_SHOWN,
+              reason_of(exchange));
+    error->may_pass = true;
+    return false;
+}
+
 static bool ask_one(Registry *registry, Exchange *exchange, Error *error)
 {
     const char *base = registry->urls[registry->current];
@@ -162,18 +176,25 @@ static bool ask_one(Registry *registry, Exchange *exchange, Error *error)
                   error->kind == ERROR_USAGE
                       ? "check registry.url, and the certificates under [registry]"
                       : "check that it is up, and that registry.url is right");
-    if (ok && is_outage(exchange->status))
+    if (!ok) {
+        error->may_pass = error->kind == ERROR_USAGE;
+        return false;
+    }
+    if (is_outage(exchange->status))
         return fail(error, ERROR_UNREACHABLE,
                     "the schema registry at %s is not available: HTTP status %ld, %.*s", base,
                     exchange->status, REASON_SHOWN, reason_of(exchange));
-    return ok;
+    return exchange->answer != NULL || exchange->is_optional ||
+           exchange->status == HTTP_UNAUTHORIZED || exchange->status == HTTP_FORBIDDEN ||
+           exchange->status == HTTP_TOO_LARGE || fail_as_strange(registry, exchange, error);
 }
 
-/* Fails for any status but those that the callers know what to make of. */
+/* Fails if the login or the request's schema is refused, and if no URL gives a registry's answer.
+ */
 static bool ask(Registry *registry, Exchange *exchange, Error *error)
 {
     for (size_t tried = 1; !ask_one(registry, exchange, error); tried++) {
-        if (error->kind != ERROR_UNREACHABLE || tried == registry->url_count)
+        if (error->kind == ERROR_STOPPED || tried == registry->url_count)
             return false;
         registry->current = (registry->current + 1) % registry->url_count;
     }
@@ -190,18 +211,14 @@ static bool ask(Registry *registry, Exchange *exchange, Error *error)
     case HTTP_CONFLICT:
     case HTTP_TOO_LARGE:
     case HTTP_UNPROCESSABLE:
-        return fail(error, ERROR_OPERATOR, "%.*s", REASON_SHOWN, reason_of(exchange));
+        if (exchange->body == NULL)
+            return fail_as_strange(registry, exchange, error);
+        registry->is_incompatible = exchange->status == HTTP_CONFLICT;
+        return fail(error, ERROR_OPERATOR, "HTTP status %ld, %.*s", exchange->status, REASON_SHOWN,
+                    reason_of(exchange));
     default:
         return true;
     }
-}
-
-static bool fail_as_strange(const Registry *registry, const Exchange *exchange, Error *error)
-{
-    return fail(error, ERROR_USAGE,
-                "what answers at %s is no schema registry: HTTP status %ld for %s; check "
-                "registry.url, which must end in the path of the API if that has one",
-                registry->urls[registry->current], exchange->status, exchange->path);
 }
 
 /* A proxy or a wrong path gives a 404 too, but not with a registry's code. */
@@ -308,22 +325,44 @@ bool registry_add(Registry *registry, Schema *schema, Error *error)
     return ok;
 }
 
+static bool take_verdict(Registry *registry, const Exchange *exchange, Error *error)
+{
+    const json_t *verdict = json_object_get(exchange->answer, "is_compatible");
+    const char *reason =
+        json_string_value(json_array_get(json_object_get(exchange->answer, "messages"), 0));
+
+    registry->is_incompatible = json_is_false(verdict);
+    if (json_is_false(verdict))
+        return fail(error, ERROR_OPERATOR, "%.*s", REASON_SHOWN,
+                    reason != NULL ? reason : "it is not compatible");
+    return json_is_true(verdict) || is_absent(exchange) ||
+           fail_as_strange(registry, exchange, error);
+}
+
+/* The first request also honours a transitive level, but an older registry has only the second. */
 bool registry_check(Registry *registry, const Schema *schema, Error *error)
 {
-    Exchange exchange = exchange_about("/compatibility/subjects/", schema->subject,
-                                       "/versions/latest?verbose=true", schema);
-    bool ok = ask(registry, &exchange, error);
-    const json_t *verdict = json_object_get(exchange.answer, "is_compatible");
-    const char *reason =
-        json_string_value(json_array_get(json_object_get(exchange.answer, "messages"), 0));
+    static const char *const endings[] = {"/versions?verbose=true",
+                                          "/versions/latest?verbose=true"};
+    bool is_answered = false;
+    bool ok = true;
 
-    if (ok && json_is_false(verdict))
-        ok = fail(error, ERROR_OPERATOR, "%.*s", REASON_SHOWN,
-                  reason != NULL ? reason : "it is not compatible with the latest version");
-    else if (ok && !json_is_true(verdict) && !is_absent(&exchange))
-        ok = fail_as_strange(registry, &exchange, error);
-    exchange_free(&exchange);
+    for (size_t i = 0; ok && !is_answered; i++) {
+        Exchange exchange =
+            exchange_about("/compatibility/subjects/", schema->subject, endings[i], schema);
+
+        exchange.is_optional = i == 0;
+        ok = ask(registry, &exchange, error);
+        is_answered = !exchange.is_optional || exchange.status == HTTP_OK;
+        ok = ok && (!is_answered || take_verdict(registry, &exchange, error));
+        exchange_free(&exchange);
+    }
     return ok;
+}
+
+bool registry_found_incompatible(const Registry *registry)
+{
+    return registry->is_incompatible;
 }
 
 bool registry_read_latest(Registry *registry, const char *subject, Schema *latest,

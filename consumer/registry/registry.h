@@ -42,6 +42,9 @@ bool registry_add(Registry *registry, Schema *schema, Error *error) MUST_CHECK;
 /* Fails if adding the schema to a subject that exists would. It changes nothing. */
 bool registry_check(Registry *registry, const Schema *schema, Error *error) MUST_CHECK;
 
+/* After a refusal: whether the cause was the subject's compatibility level. */
+bool registry_found_incompatible(const Registry *registry);
+
 /* Fills in the text and the id of a subject's latest version. The text is NULL if it has none. */
 bool registry_read_latest(Registry *registry, const char *subject, Schema *latest,
                           uint32_t *version, Error *error) MUST_CHECK;

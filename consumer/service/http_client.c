@@ -105,6 +105,7 @@ bool http_client_ask(HttpClient *client, HttpRequest request, long *status, Buff
 {
     CURL *handle = client->handle;
     CURLcode code = CURLE_BAD_FUNCTION_ARGUMENT;
+    long number = 0;
 
     answer->size = 0;
     client->answer = answer;
@@ -122,6 +123,10 @@ bool http_client_ask(HttpClient *client, HttpRequest request, long *status, Buff
         return true;
     if (code == CURLE_ABORTED_BY_CALLBACK)
         return check_not_stopped(error);
+    /* libcurl's own words for this leave the reason out. */
+    if (code == CURLE_COULDNT_CONNECT &&
+        curl_easy_getinfo(handle, CURLINFO_OS_ERRNO, &number) == CURLE_OK && number != 0)
+        return fail(error, ERROR_UNREACHABLE, "%s", strerror((int)number));
     if (code == CURLE_WRITE_ERROR)
         return fail(error, ERROR_USAGE, "its answer is longer than %zu kB",
                     request.max_answer / 1024);

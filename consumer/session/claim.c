@@ -30,6 +30,7 @@
 #include "service/signals.h"
 #include "session/continuity.h"
 #include "session/rules_check.h"
+#include "session/table_schemas.h"
 #include "session/topic_watch.h"
 
 /* The lock is polled, because a session that waits for a lock holds back vacuum. */
@@ -215,6 +216,7 @@ static void warn_of_settings(const Session *session, const Catalog *catalog)
 static bool store_claim(Session *session, Claimant *claimant, Error *error)
 {
     const SourceConfig *config = &session->config->source;
+    bool was_dropped = session->state.status == STATE_DROPPED;
     Catalog catalog;
     bool ok;
 
@@ -240,6 +242,8 @@ static bool store_claim(Session *session, Claimant *claimant, Error *error)
         log_info(
             "the server's walferry plugin is too old to report DDL, so the catalog is compared "
             "instead; upgrade it to follow migrations exactly");
+    if (was_dropped)
+        session_rebind_fields(session);
     ok = session_commit(session, error);
     claimant->has_claimed |= ok;
     claimant->found_state |= ok;

@@ -143,8 +143,11 @@ bool session_commit(Session *session, Error *error)
 static uint64_t find_origin(void *context, const Table *table)
 {
     State *state = &((Session *)context)->state;
-    const TableState *leaf = table_is_leaf(table) ? id_map_find(&state->tables, table->id) : NULL;
-    uint64_t root = !table_is_leaf(table) ? table->id : leaf != NULL ? leaf->root_id : 0;
+    const TableState *known = id_map_find(&state->tables, table->id);
+    uint64_t root = !table_is_leaf(table) ? table->id
+                    : table->root_id != 0 ? table->root_id
+                    : known != NULL       ? known->root_id
+                                          : 0;
     uint64_t place = (uint64_t)state->position.database_oid << 32 | root;
 
     return root != 0 ? state->position.system_id ^ place : 0;

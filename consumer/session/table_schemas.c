@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
+#include "config/registry.h"
 #include "config/shaping.h"
+#include "observe/log.h"
 #include "record/topic_names.h"
 #include "service/signals.h"
 
@@ -89,4 +91,36 @@ bool session_visit_schemas(Session *session, const char *patterns, SchemaVisitor
     encoder_close(&visit.encoder);
     catalog_free(&catalog);
     return ok;
+}
+
+static bool do_nothing(void *context, Encoder *encoder, const Table *table, void *prepared,
+                       Error *error)
+{
+    (void)context, (void)encoder, (void)table, (void)prepared, (void)error;
+    return true;
+}
+
+static bool numbers_fields(const SinkConfig *config)
+{
+    return format_in_use(config)->adopt != NULL;
+}
+
+void session_rebind_fields(Session *session)
+{
+    Error error;
+
+    if (numbers_fields(&session->config->sink) && session->state.numberings.items.count > 0 &&
+        !session_visit_schemas(session, "", do_nothing, NULL, &error))
+        log_warning("some tables' fields are matched to their columns only at their next row, so "
+                    "rename none until then: %s",
+                    error.message);
+    session->rules.is_quiet = false;
+}
+
+void session_warn_of_lost_fields(const Session *session)
+{
+    if (numbers_fields(&session->config->sink) && !uses_registry(&session->config->sink))
+        log_warning("the field numbers of typed records were lost with the state, and start again "
+                    "from the columns' own; compare `walferry schema` with the subscribers' .proto "
+                    "files before you start the daemon");
 }

@@ -145,6 +145,7 @@ TableShape shape_make(const Table *table, const Demands *demands)
                        hides_default(demands, i));
     }
     add_key(table, demands, &shape);
+    shape.table->root_id = table->root_id;
     shape.table->is_only_names = table->is_only_names;
     shape.table->is_outbox = demands->is_outbox;
     table_finish(shape.table, table->key_needs_leaf && demands->key_count == 0);

@@ -11,8 +11,8 @@
 
 /* avro_schema.c */
 
-/* Returns a valid and distinct name for each column. The caller frees them and the array. */
-char **avro_field_names(const SinkConfig *config, const Table *table);
+/* Returns a valid name for each column. The caller frees them and the array. */
+char **avro_field_names(const SinkConfig *config, const Table *table, Error *error);
 
 /* Converts the schema in the start of a wrapper, as schema.h gives those, and names its subject. */
 Schema avro_schema(const SinkConfig *config, const char *wrapper, TableTopic topic, bool is_key);

@@ -58,40 +58,47 @@ static char *adjust_name(const char *name, NameMode mode, bool has_parts)
     return buffer_take_text(&out);
 }
 
-/* Debezium stops at two columns with one name. Here the one that was adjusted gets underscores. */
-char **avro_field_names(const SinkConfig *config, const Table *table)
+typedef struct Taken {
+    char *name; /* first, for NameMap */
+    const char *column;
+} Taken;
+
+/*
+ * Two columns with one name are refused. Any name that told them apart would depend on the other
+ * columns, so a migration could move a column's values into another's field.
+ */
+char **avro_field_names(const SinkConfig *config, const Table *table, Error *error)
 {
+    FlatExtras extras = config->flatten ? flat_extras_of(config) : (FlatExtras){0};
+    size_t count = table->column_count + extras.count + extras.marks_deletes;
     char **names = xcalloc(table->column_count, sizeof(char *));
-    NameMap taken = {0};
+    NameMap all = {0};
+    bool ok = true;
 
-    if (config->flatten) {
-        FlatExtras extras = flat_extras_of(config);
+    for (size_t i = 0; ok && i < count; i++) {
+        bool is_column = i < table->column_count;
+        const char *own =
+            is_column ? table->columns[i].name : flat_extra_name(&extras, i - table->column_count);
+        Taken *taken;
 
-        for (size_t i = 0; i < extras.count + extras.marks_deletes; i++)
-            (void)name_map_obtain(&taken, flat_extra_name(&extras, i), sizeof(char *));
+        if (is_column)
+            names[i] = adjust_name(own, (NameMode)config->field_names, false);
+        taken = name_map_obtain(&all, is_column ? names[i] : own, sizeof(*taken));
+        if (taken->column != NULL)
+            ok = fail(
+                error, ERROR_OPERATOR,
+                "\"%s\" and \"%s\" of table \"%s\".\"%s\" would both be the Avro field \"%s\"; "
+                "set sink.field_names = avro_unicode, which gives every column a name of its "
+                "own, or list one in source.exclude_columns",
+                taken->column, own, table->schema, table->name, taken->name);
+        taken->column = own;
     }
-    for (int pass = 0; pass < 2; pass++) {
-        for (size_t i = 0; i < table->column_count; i++) {
-            Buffer name = {0};
-            char *adjusted =
-                adjust_name(table->columns[i].name, (NameMode)config->field_names, false);
-            bool is_own = strcmp(adjusted, table->columns[i].name) == 0 &&
-                          name_map_find(&taken, adjusted) == NULL;
-
-            buffer_add_text(&name, adjusted);
-            free(adjusted);
-            if (names[i] != NULL || (pass == 0 && !is_own)) {
-                buffer_free(&name);
-                continue;
-            }
-            while (name_map_find(&taken, buffer_text(&name)) != NULL)
-                buffer_add_char(&name, '_');
-            names[i] = buffer_take_text(&name);
-            (void)name_map_obtain(&taken, names[i], sizeof(char *));
-        }
-    }
-    name_map_clear(&taken);
-    return names;
+    name_map_clear(&all);
+    for (size_t i = 0; !ok && i < table->column_count; i++)
+        free(names[i]);
+    if (!ok)
+        free(names);
+    return ok ? names : NULL;
 }
 
 typedef struct SchemaWriter {

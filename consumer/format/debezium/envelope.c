@@ -152,7 +152,7 @@ static void add_transaction_block(Emitter to, const Event *event)
 }
 
 /* Begins a key or a value whose schema is no table's, with that schema's wrapper or its frame. */
-static bool begin_own(Debezium *debezium, const char *wrapper, const char *topic, bool is_key,
+static bool begin_own(Debezium *debezium, const char *wrapper, TableTopic topic, bool is_key,
                       Buffer *out, Error *error)
 {
     Registered *registered;
@@ -162,16 +162,11 @@ static bool begin_own(Debezium *debezium, const char *wrapper, const char *topic
         buffer_add_text(out, debezium->wraps ? wrapper : "");
         return true;
     }
-    /* A table's subject would refuse the key of an event as a version of the table's own. */
-    subject = schema_subject((TableTopic){topic, wrapper == debezium_event_key_wrapper}, is_key,
-                             "walferry.EventKey");
+    subject = schema_subject(topic, is_key, "walferry.EventKey");
     registered = name_map_obtain(&debezium->registered, subject, sizeof(*registered));
     if (!registered->is_known) {
-        Schema schema =
-            avro_schema(debezium->encoder->config, wrapper, (TableTopic){topic, false}, is_key);
+        Schema schema = avro_schema(debezium->encoder->config, wrapper, topic, is_key);
 
-        free(schema.subject);
-        schema.subject = xstrdup(subject);
         registered->is_known = encoder_register(debezium->encoder, &schema, error);
         registered->id = schema.id;
     }
@@ -183,8 +178,10 @@ static bool begin_own(Debezium *debezium, const char *wrapper, const char *topic
 static bool begin_both(Debezium *debezium, const char *key_wrapper, const char *value_wrapper,
                        const Encoding *encoding, Encoded *out, Error *error)
 {
-    return begin_own(debezium, key_wrapper, encoding->topic, true, &out->key, error) &&
-           begin_own(debezium, value_wrapper, encoding->topic, false, &out->value, error);
+    TableTopic topic = {encoding->topic, false};
+
+    return begin_own(debezium, key_wrapper, topic, true, &out->key, error) &&
+           begin_own(debezium, value_wrapper, topic, false, &out->value, error);
 }
 
 static void begin_of_table(Emitter to, const Buffer *wrapper, const Schema *schema)
@@ -195,16 +192,32 @@ static void begin_of_table(Emitter to, const Buffer *wrapper, const Schema *sche
         buffer_add(to.out, wrapper->data, wrapper->size);
 }
 
+/*
+ * Confluent's converter reads only keys of the topic's own subject. So a keyed table's truncate has
+ * a key of fillers, and the event follows that datum.
+ */
 static bool add_event_key(Debezium *debezium, const Encoding *encoding, Buffer *out, Error *error)
 {
+    const DebeziumTable *prepared = encoding->prepared;
     const EventId *id = &encoding->event->id;
     Emitter to = {out, debezium->is_avro};
     char text[sizeof("4294967295/FFFFFFFF/FFFFFFFF/18446744073709551615/4294967295")];
 
-    if (!begin_own(debezium, debezium_event_key_wrapper, encoding->topic, true, out, error))
-        return false;
     print_to(text, sizeof(text), "%u/" LSN_FORMAT "/%" PRIu64 "/%u", id->epoch,
              LSN_PARTS(id->commit_lsn), id->ordinal, id->part);
+    if (to.is_avro && prepared->key_count > 0 && !op_is_row(encoding->event->op)) {
+        schema_add_frame(out, prepared->schemas.key.id);
+        for (size_t i = 0; i < prepared->key_count; i++) {
+            const Buffer *filler = &prepared->columns[prepared->key[i]].avro_filler;
+
+            buffer_add(out, filler->data, filler->size);
+        }
+        add_name(out, MEMBER("__walferry_event"), text);
+        return true;
+    }
+    if (!begin_own(debezium, debezium_event_key_wrapper,
+                   (TableTopic){encoding->topic, prepared->is_shared}, true, out, error))
+        return false;
     add_string(to, "{\"__walferry_event\":", text);
     emit_json(to, "}");
     return true;

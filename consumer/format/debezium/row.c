@@ -192,6 +192,30 @@ static bool add_true_value(Headers *headers, const char *image, const DebeziumCo
     return ok;
 }
 
+/*
+ * A sink casts a JSON column, and dies on the bare placeholder. So that is put in quotes, except
+ * where subscribers rely on Debezium's own: in its JSON, and when no whole row follows.
+ */
+static Fit add_unknown(Encoded *out, Emitter to, const Encoding *encoding, const Field *field,
+                       const Value *value, bool is_after)
+{
+    const DebeziumTable *prepared = encoding->prepared;
+    const DebeziumColumn *column =
+        &prepared->columns[field->column - encoding->event->table->columns];
+    bool is_json = column->type.kind == VALUE_JSON;
+    bool is_omitted = value->kind == VALUE_OMITTED;
+    bool quotes = is_json && (is_omitted || (to.is_avro && encoding->is_refetched));
+
+    if (is_after && (is_omitted || !encoding->is_refetched || (is_json && !quotes)))
+        encoded_note_loss(out, is_omitted ? LOSS_SHORTENED : LOSS_UNCHANGED, field->column);
+    if (!quotes)
+        return add_cell(to, column, value);
+    if (to.is_avro)
+        add_buffer(to.out, &column->avro_branch);
+    debezium_add_quoted_placeholder(to, &column->type);
+    return FIT_ALTERED;
+}
+
 bool debezium_add_image(Encoded *out, bool is_avro, const Encoding *encoding, bool is_after)
 {
     const Table *table = encoding->event->table;
@@ -220,13 +244,14 @@ bool debezium_add_image(Encoded *out, bool is_avro, const Encoding *encoding, bo
             return false;
         if (field->value.size > encoding->value_limit && !table_is_key_column(table, i))
             value.kind = VALUE_OMITTED;
-        fit = add_cell(to, column, &value);
-        if (is_after && (fit != FIT_EXACT || value.kind == VALUE_UNCHANGED))
-            encoded_note_loss(out,
-                              value.kind == VALUE_UNCHANGED ? LOSS_UNCHANGED
-                              : value.kind == VALUE_OMITTED ? LOSS_SHORTENED
-                                                            : LOSS_UNFIT,
-                              field->column);
+        if (value.kind == VALUE_UNCHANGED || value.kind == VALUE_OMITTED) {
+            fit = add_unknown(out, to, encoding, field, &value, is_after);
+        } else {
+            fit = add_cell(to, column, &value);
+            if (is_after &&
+                (fit != FIT_EXACT || (column->type.can_mislead && debezium_misleads(&value))))
+                encoded_note_loss(out, LOSS_UNFIT, field->column);
+        }
         if (fit != FIT_EXACT &&
             !add_true_value(&out->headers, is_after ? "after" : "before", column, &value))
             return false;

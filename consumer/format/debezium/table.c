@@ -99,8 +99,11 @@ static void prepare_column(DebeziumColumn *prepared, const Column *column, char 
     buffer_add_char(&prepared->member, ':');
 
     add_default((Emitter){&value, false}, &prepared->type, column->details->default_expression);
-    /* Kafka Connect cannot read a struct as a default. */
-    has_default = value.size > 0 && value.data[0] != '{';
+    /* Kafka Connect cannot read a struct as a default, and Avro has no word for NaN in a schema. */
+    has_default =
+        value.size > 0 && value.data[0] != '{' &&
+        !(format_traits[config->format].is_avro && value.data[0] == '"' &&
+          (prepared->type.shape == SHAPE_FLOAT || prepared->type.shape == SHAPE_DECIMAL_AS_DOUBLE));
     debezium_open_schema(schema, &prepared->type, column->details, prepared->is_optional);
     if (has_default)
         buffer_printf(schema, ",\"default\":%s", buffer_text(&value));
@@ -212,10 +215,13 @@ void *debezium_table_new(Encoder *encoder, const Table *table, TableTopic topic,
 {
     const SinkConfig *config = encoder->config;
     bool is_avro = format_traits[config->format].is_avro;
-    DebeziumTable *prepared =
-        make_columns(config, table, is_avro ? avro_field_names(config, table) : NULL);
+    char **names = is_avro ? avro_field_names(config, table, error) : NULL;
+    DebeziumTable *prepared;
 
-    (void)error;
+    if (is_avro && names == NULL)
+        return NULL;
+    prepared = make_columns(config, table, names);
+    prepared->is_shared = topic.is_shared;
     debezium_add_names((Emitter){&prepared->names, is_avro}, encoder->format->layout, table);
     if (is_avro || config->schema_wrapper) {
         warn_of_unknown_key(table);

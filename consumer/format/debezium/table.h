@@ -27,6 +27,7 @@ typedef struct DebeziumTable {
     Buffer key_wrapper; /* both are empty if there is to be no wrapper */
     Buffer value_wrapper;
     TableSchemas schemas; /* only for Avro */
+    bool is_shared;       /* as in TableTopic */
     Buffer names;         /* the members "schema" and "table" of the block "source" */
 } DebeziumTable;
 

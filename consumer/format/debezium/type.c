@@ -167,6 +167,8 @@ DebeziumType debezium_type_of(const ColumnDetails *details, const SinkConfig *co
                          .logical_name = known->logical_name,
                          .generated = details->is_array ? NULL : known->generated};
 
+    type.can_mislead = type.kind == VALUE_DATE || type.kind == VALUE_TIME ||
+                       type.kind == VALUE_TIMESTAMP || type.kind == VALUE_INTERVAL;
     read_modifier(details->base_modifier, &type);
     apply_modifiers(&type);
     if (format_traits[config->format].has_connect_types) {

@@ -40,6 +40,7 @@ typedef struct DebeziumType {
     const char *generated;    /* stands for a default that a function makes; NULL if none is told */
     int32_t precision;        /* or length; -1 if there is none */
     int32_t scale;
+    bool can_mislead; /* See debezium_misleads(). */
 } DebeziumType;
 
 DebeziumType debezium_type_of(const ColumnDetails *details, const SinkConfig *config);

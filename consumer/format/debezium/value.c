@@ -385,6 +385,33 @@ bool debezium_add_placeholder(Emitter to, const DebeziumType *type)
     return true;
 }
 
+void debezium_add_quoted_placeholder(Emitter to, const DebeziumType *type)
+{
+    if (type->is_array) {
+        emit_open_array(to, 1);
+        emit_present(to);
+    }
+    add_constant(to, "\"" UNAVAILABLE "\"");
+    if (type->is_array)
+        emit_close_array(to);
+}
+
+bool debezium_misleads(const Value *value)
+{
+    Array array;
+    Value element;
+
+    if (value->kind != VALUE_ARRAY)
+        return is_text(value, "infinity") || is_text(value, "-infinity") ||
+               (value->kind == VALUE_TIME && value->number == MICROS_PER_DAY) ||
+               (value->kind == VALUE_INTERVAL && value->interval.months != 0);
+    for (bool ok = array_open(value->bytes, &array); ok && array_next(&array, &element);) {
+        if (debezium_misleads(&element))
+            return true;
+    }
+    return false;
+}
+
 void debezium_add_zero(Emitter to, const DebeziumType *type)
 {
     static const char *const texts[SHAPE_DURATION + 1] = {[SHAPE_STRING] = "",

@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "config/registry.h"
 #include "config/topics.h"
 #include "format/protobuf_fields.h"
 #include "format/schemas.h"
@@ -103,6 +102,26 @@ static void *prepare(Encoder *encoder, const Table *table, TableTopic topic, Err
 static TableSchemas *schemas(void *prepared)
 {
     return &((TypedTable *)prepared)->schemas;
+}
+
+static void adopt(Encoder *encoder, const Table *table, TableTopic topic, const void *pointer)
+{
+    const TypedTable *prepared = pointer;
+    char *package = proto_package(encoder->config, table, topic);
+    char *name = numbering_name(topic, package);
+    uint64_t columns = HASH_START;
+    uint64_t form = encoder->registry != NULL ? (uint64_t)prepared->schemas.key.id + 2 : 1;
+
+    for (size_t i = 0; i < table->key_count; i++) {
+        const TypedColumn *column = &prepared->columns[table->key[i]];
+
+        columns = hash_text(columns, table->columns[table->key[i]].name) + column->kind;
+        form = form * (LAST_FIELD + 1) + column->number;
+    }
+    if (table->key_count > 0)
+        numbering_note_key(encoder, table, name, columns, form);
+    free(name);
+    free(package);
 }
 
 static bool add_timestamp(Buffer *out, uint32_t number, int64_t micros)
@@ -221,16 +240,20 @@ static inline bool copy_value(Buffer *out, const TypedColumn *column, Bytes valu
     return true;
 }
 
+static bool is_raw(const Value *value)
+{
+    Array array;
+
+    return value->kind == VALUE_RAW_TEXT ||
+           (value->kind == VALUE_ARRAY && array_open(value->bytes, &array) && array.has_raw_text);
+}
+
 static bool add_literal(Buffer *out, uint32_t number, const Value *value)
 {
     size_t start = out->size;
-    Array array;
-    bool is_raw =
-        value->kind == VALUE_RAW_TEXT ||
-        (value->kind == VALUE_ARRAY && array_open(value->bytes, &array) && array.has_raw_text);
 
     add_number(out, LITERAL_FIELD, number);
-    if (!add_text(out, is_raw ? LITERAL_RAW_TEXT : LITERAL_TEXT, value))
+    if (!add_text(out, is_raw(value) ? LITERAL_RAW_TEXT : LITERAL_TEXT, value))
         return false;
     wrap_message(out, MARKS_LITERALS, start);
     return true;
@@ -295,7 +318,8 @@ static bool add_row(Encoded *out, const Encoding *encoding, uint32_t number, Row
             !add_rare_value(out, &columns[place], &value, marks, &mark))
             return false;
         has_marks |= mark != 0;
-        if (mark > MARKS_NULLS && number == EVENT_AFTER)
+        if (mark > MARKS_NULLS && number == EVENT_AFTER &&
+            !(mark == MARKS_UNCHANGED && encoding->is_refetched))
             encoded_note_loss(out, losses[mark], field->column);
     }
     wrap_message(&out->value, number, start);
@@ -342,7 +366,10 @@ static bool add_key(Buffer *out, const Encoding *encoding)
         }
         if (!value_decode(field->value, &value))
             return false;
-        is_whole &= add_delimited(out, column->number, VALUE_TEXT, &value);
+        if (value.kind == VALUE_NULL || is_raw(&value))
+            is_whole = false;
+        else if (!add_text(out, column->number, &value))
+            return false;
     }
     if (is_whole)
         return true;
@@ -396,25 +423,21 @@ static void close_format(Encoder *encoder)
     free(typed);
 }
 
-static const Format *choose_variant(const SinkConfig *config);
+/* A framed key's id stands for its columns' names, and a rename can cost a column its number. */
+static const Layout layout = {.spelling = SPELLING_ESCAPED,
+                              .message_suffix = SUFFIX_MESSAGES,
+                              .transaction_suffix = SUFFIX_TRANSACTIONS,
+                              .keys_have_names = true};
 
-/* The id in a framed key stands for the names of its columns. */
-#define VARIANT(framed)                                                                            \
-    {                                                                                              \
-        .name = "typed-protobuf",                                                                  \
-        .layout = &(const Layout){.spelling = SPELLING_ESCAPED,                                    \
-                                  .message_suffix = SUFFIX_MESSAGES,                               \
-                                  .transaction_suffix = SUFFIX_TRANSACTIONS,                       \
-                                  .keys_have_names = (framed)},                                    \
-        .needs_details = true, .variant = choose_variant, .encode = encode, .open = open_format,   \
-        .close = close_format, .prepare = prepare, .release = release, .schemas = schemas,         \
-        .list_fields = proto_list_fields, .translate = typed_translate                             \
-    }
-
-const Format typed_format = VARIANT(false);
-static const Format framed_format = VARIANT(true);
-
-static const Format *choose_variant(const SinkConfig *config)
-{
-    return uses_registry(config) ? &framed_format : &typed_format;
-}
+const Format typed_format = {.name = "typed-protobuf",
+                             .layout = &layout,
+                             .needs_details = true,
+                             .encode = encode,
+                             .open = open_format,
+                             .close = close_format,
+                             .prepare = prepare,
+                             .release = release,
+                             .schemas = schemas,
+                             .adopt = adopt,
+                             .list_fields = proto_list_fields,
+                             .translate = typed_translate};

@@ -58,17 +58,23 @@ static bool suits(const NumberedField *field, const Column *column)
             (field->is_recovered && field->kind == VALUE_TIMESTAMPTZ && kind == VALUE_TIMESTAMP));
 }
 
-static uint32_t attnum_of(const Column *column)
-{
-    return column->number != 0 ? column->number : column->details->number;
-}
-
 typedef struct Assignment {
     const Table *table;
     Numbering *numbering;   /* a copy, each of whose parts is allocated */
     NumberedField **chosen; /* for each column, or NULL */
     bool *is_taken;         /* by number */
+    bool knows_attnums;     /* If not, the fields keep theirs, and columns go by name alone. */
 } Assignment;
+
+static uint32_t own_attnum(const Column *column)
+{
+    return column->number != 0 ? column->number : column->details->number;
+}
+
+static uint32_t attnum_of(const Assignment *assignment, const Column *column)
+{
+    return assignment->knows_attnums ? own_attnum(column) : 0;
+}
 
 static void choose(Assignment *assignment, size_t column, NumberedField *field)
 {
@@ -90,39 +96,56 @@ static void match_by_attnum(Assignment *assignment, bool only_exact)
 {
     for (size_t i = 0; i < assignment->table->column_count; i++) {
         const Column *column = &assignment->table->columns[i];
-        NumberedField *field =
-            find_by_attnum(assignment->numbering, only_exact ? column->number : attnum_of(column));
+        NumberedField *field = find_by_attnum(
+            assignment->numbering, only_exact ? column->number : attnum_of(assignment, column));
 
         if (assignment->chosen[i] == NULL && field != NULL && !assignment->is_taken[field->number])
             choose(assignment, i, field);
     }
 }
 
-static bool has_name(const NumberedField *field, const Column *column)
+/* A recovered field has only the name that choose_names() gave it. The surest match comes first. */
+typedef enum Likeness {
+    LIKE_ITSELF,
+    LIKE_WITH_ATTNUM,
+    LIKE_WITH_NUMBER,
+    LIKE_ADJUSTED,
+    LIKENESSES
+} Likeness;
+
+static bool has_name(const NumberedField *field, const Column *column, Likeness likeness)
 {
     const char *name = field_column_name(field, UINT32_MAX);
-    char *adjusted = field->is_recovered ? proto_field_name(column->name) : NULL;
-    bool has = strcmp(name, adjusted != NULL ? adjusted : column->name) == 0;
+    char *adjusted;
+    char *numbered;
+    bool has;
 
+    if (likeness == LIKE_ITSELF || !field->is_recovered)
+        return likeness == LIKE_ITSELF && strcmp(name, column->name) == 0;
+    adjusted = proto_field_name(column->name);
+    numbered = proto_numbered_name(adjusted, field->number);
+    has = strcmp(name, likeness == LIKE_ADJUSTED ? adjusted : numbered) == 0 &&
+          (likeness != LIKE_WITH_ATTNUM || field->number == own_attnum(column));
+    free(numbered);
     free(adjusted);
     return has;
 }
 
 /* A column with an attnum that the table has not had before is new, whatever its name is. */
-static void match_by_name(Assignment *assignment)
+static void match_by_name(Assignment *assignment, Likeness likeness)
 {
     const Numbering *numbering = assignment->numbering;
 
     for (size_t i = 0; i < assignment->table->column_count; i++) {
         const Column *column = &assignment->table->columns[i];
-        bool is_new =
-            attnum_of(column) != 0 && find_by_attnum(numbering, attnum_of(column)) == NULL;
+        uint32_t attnum = assignment->chosen[i] == NULL ? attnum_of(assignment, column) : 0;
+        bool is_new = attnum != 0 && find_by_attnum(numbering, attnum) == NULL;
 
         for (size_t at = 0; assignment->chosen[i] == NULL && at < numbering->n_fields; at++) {
             NumberedField *field = numbering->fields[at];
 
             if (!field->is_retired && !assignment->is_taken[field->number] &&
-                (field->column == 0 || !is_new) && has_name(field, column))
+                (field->column == 0 || !is_new) && has_name(field, column, likeness))
                 choose(assignment, i, field);
         }
     }
@@ -189,10 +212,12 @@ static bool settle(Assignment *assignment, Error *error)
     for (size_t i = 0; i < table->column_count; i++) {
         const Column *column = &table->columns[i];
         NumberedField *field = assignment->chosen[i];
-        NumberedField *holder = find_by_attnum(numbering, attnum_of(column));
+        NumberedField *holder = find_by_attnum(numbering, attnum_of(assignment, column));
 
         if (field == NULL || !suits(field, column)) {
-            uint32_t number = find_free_number(numbering, attnum_of(column));
+            uint32_t number = find_free_number(numbering, numbering->version == 0
+                                                              ? own_attnum(column)
+                                                              : attnum_of(assignment, column));
 
             if (number > LAST_FIELD)
                 return fail(error, ERROR_OPERATOR,
@@ -203,8 +228,8 @@ static bool settle(Assignment *assignment, Error *error)
         }
         if (holder != NULL)
             holder->column = 0;
-        if (attnum_of(column) != 0)
-            field->column = attnum_of(column);
+        if (attnum_of(assignment, column) != 0)
+            field->column = attnum_of(assignment, column);
         set_name(field, column->name, numbering->version + 1);
         field->kind = field_kind(column);
         field->is_array = column->details->is_array;
@@ -255,21 +280,16 @@ static bool is_same(const Numbering *a, const Numbering *b)
     return same;
 }
 
-static void store(const Encoder *encoder, Numbering next, const char *name, const Table *table)
+static void store(Numberings *numberings, Numbering next, const char *name, const Table *table)
 {
-    Numberings *numberings = encoder->fields.numberings;
     const Numbering *stored = numberings_find(numberings, name);
+    size_t topic = strcspn(name, "/");
 
+    if (strcspn(next.name, "/") != topic || strncmp(next.name, name, topic) != 0)
+        next.key_columns = next.key_form = 0;
     next.name = (char *)name;
     next.schema = table->schema;
     next.table = table->name;
-    next.is_framed = encoder->registry != NULL;
-    if (stored != NULL && stored->is_framed != next.is_framed)
-        log_warning("the records of table \"%s\".\"%s\" have been written %s a registry so far, so "
-                    "its topic gets two kinds of key and value, and compaction keeps a row under "
-                    "each; restore registry.url, or run `walferry snapshot --truncate` for it once "
-                    "the subscribers can read the new kind",
-                    table->schema, table->name, stored->is_framed ? "with" : "without");
     if (stored != NULL && is_same(stored, &next))
         return;
     next.version++;
@@ -285,15 +305,19 @@ static bool assign(Assignment *assignment, const FieldStore *fields, uint64_t or
         if (numbering->fields[i]->number > LAST_FIELD)
             return fail(error, ERROR_FAILED, "the stored fields of topic \"%s\" are damaged",
                         numbering->name);
-        if (origin == 0 || origin != numbering->origin)
+        if (origin != 0 && origin != numbering->origin)
             numbering->fields[i]->column = 0;
     }
-    numbering->origin = origin;
-    /* Today's catalog may be ahead of the stream, so its attnums only tell what the names cannot.
-     */
-    if (fields->has_exact_numbers)
+    numbering->origin = origin != 0 ? origin : numbering->origin;
+    /* A catalog that lacks one of the columns has moved on, and may have given its name away. */
+    assignment->knows_attnums = origin != 0;
+    for (size_t i = 0; i < assignment->table->column_count; i++)
+        assignment->knows_attnums &= own_attnum(&assignment->table->columns[i]) != 0;
+    /* Today's catalog may be ahead even so, and its attnums only tell what the names cannot. */
+    if (fields->has_exact_numbers && assignment->knows_attnums)
         match_by_attnum(assignment, true);
-    match_by_name(assignment);
+    for (Likeness likeness = 0; likeness < LIKENESSES; likeness++)
+        match_by_name(assignment, likeness);
     match_by_attnum(assignment, false);
     return settle(assignment, error);
 }
@@ -307,7 +331,7 @@ const Numbering *numbering_assign(Encoder *encoder, const Table *table, const ch
     Numbering *numbering = stored != NULL ? message_copy(&stored->base)
                                           : begin_numbering(encoder, subject, origin, error);
     Assignment assignment = {table, numbering, xcalloc(table->column_count, sizeof(void *)),
-                             xcalloc(LAST_FIELD + 1, sizeof(bool))};
+                             xcalloc(LAST_FIELD + 1, sizeof(bool)), false};
     bool ok =
         numbering != NULL && (table->is_only_names || assign(&assignment, kept, origin, error));
 
@@ -317,9 +341,28 @@ const Numbering *numbering_assign(Encoder *encoder, const Table *table, const ch
             fields[i]++;
     }
     if (ok)
-        store(encoder, *numbering, name, table);
+        store(kept->numberings, *numbering, name, table);
     free(assignment.chosen);
     free(assignment.is_taken);
     message_free(numbering);
     return ok ? numberings_find(kept->numberings, name) : NULL;
+}
+
+/* A key whose columns have changed is left to healing, which truncates the topic's rows. */
+void numbering_note_key(Encoder *encoder, const Table *table, const char *name, uint64_t columns,
+                        uint64_t form)
+{
+    Numbering next = *numberings_find(encoder->fields.numberings, name);
+
+    if (next.key_columns == columns && next.key_form == form)
+        return;
+    if (next.key_columns == columns)
+        log_warning("the Kafka keys of table \"%s\".\"%s\" have other bytes than before, since its "
+                    "route, the registry or its field numbers have changed, so compaction keeps a "
+                    "row under each key; restore the settings, or run `walferry snapshot "
+                    "--truncate` for it",
+                    table->schema, table->name);
+    next.key_columns = columns;
+    next.key_form = form;
+    numberings_change(encoder->fields.numberings, name, &next);
 }

@@ -11,7 +11,8 @@
 #include "event/message.h"
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-#define WORD LETTERS "0123456789_"
+#define DIGITS "0123456789"
+#define WORD LETTERS DIGITS "_"
 #define TIMESTAMP ".google.protobuf.Timestamp"
 
 typedef struct FieldType {
@@ -110,6 +111,10 @@ char *proto_package(const SinkConfig *config, const Table *table, TableTopic top
                               &name);
     else
         buffer_add_text(&name, topic.name);
+    /* Such names could give two tables of the topic one package. */
+    if (topic.is_shared && (table->schema[strspn(table->schema, LETTERS DIGITS)] != '\0' ||
+                            table->name[strspn(table->name, WORD)] != '\0'))
+        buffer_printf(&name, "_%08x", bytes_crc32(buffer_bytes(&name)));
     for (size_t i = 0; i < name.size; i++)
         name.data[i] = strchr(WORD, name.data[i]) != NULL ? name.data[i] : '_';
     package = xprintf("walferry.%s%s",
@@ -132,6 +137,11 @@ char *proto_field_name(const char *column)
             buffer_add_char(&name, '_');
     }
     return buffer_take_text(&name);
+}
+
+char *proto_numbered_name(const char *name, uint32_t number)
+{
+    return xprintf("%s%s%u", name, name[strlen(name) - 1] == '_' ? "" : "_", number);
 }
 
 /* protoc takes two names for the same if they differ only in case and underscores. */
@@ -196,8 +206,8 @@ static void choose_names(Line *lines, size_t count)
         for (Line *line = lines; line < lines + count; line++) {
             const char *column = field_column_name(line->field, UINT32_MAX);
             char *name = line->name == NULL ? proto_field_name(column) : NULL;
-            bool needs_number =
-                line->field->is_retired || (name != NULL && strcmp(name, "c_") == 0);
+            bool needs_number = (line->field->is_retired && !line->field->is_recovered) ||
+                                (name != NULL && strcmp(name, "c_") == 0);
 
             if (name != NULL && pass == 0 &&
                 (needs_number || strcmp(name, column) != 0 ||
@@ -207,8 +217,7 @@ static void choose_names(Line *lines, size_t count)
             }
             while (name != NULL && pass == 1 &&
                    (needs_number || !claim_name(&taken, name, line->type))) {
-                char *longer = xprintf("%s%s%u", name, name[strlen(name) - 1] == '_' ? "" : "_",
-                                       line->field->number);
+                char *longer = proto_numbered_name(name, line->field->number);
 
                 free(name);
                 name = longer;
@@ -413,6 +422,15 @@ Numbering *proto_read_fields(const char *text)
             numbering->fields[numbering->n_fields - 1]->is_retired = true;
         memmove(last, last + 1, 2 * sizeof(Bytes));
         last[2] = token;
+    }
+    /* A deprecated field stands before the one that has replaced it. */
+    for (size_t i = numbering->n_fields, successor = 0; i-- > 0;) {
+        NumberedField *field = numbering->fields[i];
+
+        if (!field->is_retired)
+            successor = field->number;
+        else if (field->kind != 0)
+            field->successor = (uint32_t)successor;
     }
     free(is_used);
     return numbering;

@@ -51,6 +51,10 @@ char *numbering_name(TableTopic topic, const char *package);
 const Numbering *numbering_assign(Encoder *encoder, const Table *table, const char *name,
                                   const char *subject, size_t *fields, Error *error);
 
+/* Stores Numbering.key_columns and key_form, and warns if only the second has changed. */
+void numbering_note_key(Encoder *encoder, const Table *table, const char *name, uint64_t columns,
+                        uint64_t form);
+
 /* Returns the name that the field's column had in this version. The field must have a kind. */
 const char *field_column_name(const NumberedField *field, uint32_t version);
 
@@ -59,6 +63,7 @@ const char *field_column_name(const NumberedField *field, uint32_t version);
 /* These return text for free(). The table is read only for its names. */
 char *proto_package(const SinkConfig *config, const Table *table, TableTopic topic);
 char *proto_field_name(const char *column);
+char *proto_numbered_name(const char *name, uint32_t number);
 
 /* These return the text of a .proto file, for free(). `fields` is as numbering_assign() sets it. */
 char *proto_of_event(const char *package, const Numbering *numbering, const Table *table,

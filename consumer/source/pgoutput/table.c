@@ -180,6 +180,7 @@ PublishedTable *published_table_new(const Selection *selection, const SentRelati
         return NULL;
     }
     published->table = table_new(sent->id, names, sent->identity);
+    published->table->root_id = model->root_id;
     if (table_is_leaf(published->table))
         follow_root_order(sent, model, count, published->cells);
     add_columns(sent, facts, model, count, published);

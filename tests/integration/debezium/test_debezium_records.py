@@ -101,7 +101,7 @@ def test_values_with_no_form_are_in_headers(pipeline: Pipeline) -> None:
     assert dict(first.headers) == {
         "__walferry.after.id": b'"NaN"',
         "__walferry.after.n": b'"NaN"',
-        "__walferry.after.grid": b"[[1,2],[3,4]]",
+        "__walferry.after.grid": b'"{{1,2},{3,4}}"',
     }
     assert first.key == update.key != zero.key
     assert (payload(update)["after"]["big"], payload(update)["after"]["f"]) == (UNAVAILABLE, None)

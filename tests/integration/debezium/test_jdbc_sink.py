@@ -18,7 +18,7 @@ TABLES = """
         total numeric(12,2) NOT NULL, free numeric, body text, blob bytea, token uuid, doc jsonb,
         day date, at timestamptz, plain timestamp, clock time, mood mood, tags text[],
         fallback int DEFAULT 3);
-    ALTER TABLE varied ALTER body SET STORAGE EXTERNAL;
+    ALTER TABLE varied ALTER body SET STORAGE EXTERNAL, ALTER doc SET STORAGE EXTERNAL;
     CREATE TABLE pair (day date, code text, n int, PRIMARY KEY (day, code));
     CREATE TABLE tokens (id uuid PRIMARY KEY, v text);
     CREATE TABLE swapped (id numeric(6,1) PRIMARY KEY, v text);
@@ -28,8 +28,8 @@ ROUND = r"""
     INSERT INTO varied (small, flag, ratio, total, free, body, blob, token, doc, day, at, plain,
                         clock, mood, tags)
         SELECT n, n % 2 = 0, n / 7.0, n * -1.25, n / 8.0, 'é😀' || repeat('x', n * 100), '\x00ff',
-            gen_random_uuid(), jsonb_build_object('n', n), date '2026-01-01' + n, now(), now(),
-            localtime, 'glad', ARRAY['a b', n::text]
+            gen_random_uuid(), jsonb_build_object('n', repeat('j', n * 100)), date '2026-01-01' + n,
+            now(), now(), localtime, 'glad', ARRAY['a b', n::text]
         FROM generate_series(1, 40) AS n;
     INSERT INTO varied (total, fallback) VALUES (0, NULL);
     UPDATE varied SET total = total + 1, flag = NULL WHERE id % 3 = 0;
@@ -123,12 +123,13 @@ def test_a_database_arrives_whole(pipeline, registry, copy):
 
 @pytest.mark.parametrize("name", ["debezium", AVRO])
 def test_the_sink_outlives_every_header(pipeline, registry, copy, name):
-    pipeline.db.sql("""CREATE TABLE t (id int, code text, body text, n numeric(5,2), grid int[],
+    pipeline.db.sql("""CREATE TABLE t (id int, code text, body jsonb, n numeric(5,2), grid int[],
                                        PRIMARY KEY (id, code))""")
     start_in(pipeline, name, registry if name == AVRO else None)
     run(
         pipeline,
-        """INSERT INTO t VALUES (1, 'a', repeat('x', 2000000), 'NaN', '{{1,2},{300000,4}}');
+        """INSERT INTO t VALUES (1, 'a', to_jsonb(repeat('x', 2000000)), 'NaN',
+               '{{1,2},{300000,4}}');
                      DELETE FROM t; INSERT INTO t VALUES (2, 'b'); UPDATE t SET id = 3""",
     )
     copy(registry.converter_settings() if name == AVRO else {})("t", rows(pipeline.db, "t"))

@@ -9,6 +9,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 from harness import avro
 from harness.registry import schema_id
+from support.doctor import find
 from support.formats import AVRO, start_in, values
 from support.migrating import run, verify
 
@@ -20,12 +21,11 @@ def test_confluents_deserializer_reads_odd_names_and_scales(pipeline, registry):
         if has_odd_scales
         else "small numeric(5,5), round int"
     )
-    pipeline.db.sql(f"""CREATE TABLE "2020-a" (id int PRIMARY KEY, "a b" text, a_b text, "a-b" text,
-                                               total numeric(6,2), {scales})""")
+    pipeline.db.sql(f"""CREATE TABLE "2020-a" (id int PRIMARY KEY, "a b" text,
+                                  odd float8 DEFAULT 'NaN',
+                                  total numeric(6,2), {scales})""")
     start_in(pipeline, AVRO, registry)
-    run(
-        pipeline, """INSERT INTO "2020-a" VALUES (1, 'space', 'own', 'hyphen', -4.5, 0.001, 5000)"""
-    )
+    run(pipeline, """INSERT INTO "2020-a" VALUES (1, 'space', NULL, -4.5, 0.001, 5000)""")
 
     (record,) = values(pipeline, "2020-a")
     read = AvroDeserializer(SchemaRegistryClient({"url": registry.url}))
@@ -33,7 +33,7 @@ def test_confluents_deserializer_reads_odd_names_and_scales(pipeline, registry):
     envelope = read(record.value, SerializationContext(record.topic, MessageField.VALUE))
     assert (envelope["op"], envelope["source"]["table"]) == ("c", "2020-a")
     assert envelope["after"] == {
-        "id": 1, "a_b_": "space", "a_b": "own", "a_b__": "hyphen", "total": Decimal("-4.50"),
+        "id": 1, "a_b": "space", "odd": None, "total": Decimal("-4.50"),
         "small": Decimal("0.001"), "round": b"\x05" if has_odd_scales else 5000,
     }  # fmt: skip
     printed = pipeline.command("schema", '"2020-a"').stdout
@@ -73,10 +73,23 @@ def test_keys_stay_distinct_in_a_compacted_topic(pipeline, registry):
     for table, count in (("t", 3), ("log", 2)):
         assert len({record.key for record in values(pipeline, table)}) == count
     assert list(avro.decode(registry, values(pipeline, "log")[0].key)) == ["__walferry_event"]
-    topic = pipeline.topic("t")
-    assert registry.subjects(topic) == [
-        f"{topic}-{s}" for s in ("key", "value", "walferry.EventKey")
+    assert len({schema_id(record.key) for record in values(pipeline, "t")}) == 1
+    assert registry.subjects(pipeline.prefix) == [
+        f"{pipeline.topic(table)}-{side}" for table in ("log", "t") for side in ("key", "value")
     ]
+    verify(pipeline)
+
+
+def test_columns_with_one_adjusted_name_are_refused(pipeline, registry):
+    pipeline.db.sql("""CREATE TABLE t (id int PRIMARY KEY, "имя" text, "код" text)""")
+    daemon = start_in(pipeline, AVRO, registry)
+    assert '"имя" and "код"' in find(pipeline, "schema-refused", "error")["problem"]
+    pipeline.db.sql("INSERT INTO t VALUES (1, 'name', 'code')")
+    assert daemon.wait() == 3
+    assert "sink.field_names = avro_unicode" in daemon.log
+    start_in(pipeline, AVRO, sink__field_names="avro_unicode")
+    (record,) = values(pipeline, "t")
+    assert avro.decode(registry, record.value)["after"]["_u043a_u043e_u0434"] == "code"
 
 
 def test_heartbeats_are_avro_and_notifications_are_json(pipeline, registry, cleanup):
@@ -101,3 +114,14 @@ def test_a_new_key_schema_is_reported(pipeline, registry):
     run(pipeline, "ALTER TABLE t ALTER id TYPE bigint; INSERT INTO t VALUES (2)")
     assert 'field "id" has changed from required int to required long' in daemon.log
     assert "rows can move to other partitions" in daemon.log
+
+
+def test_a_hidden_columns_default_does_not_reach_the_registry(pipeline, registry):
+    pipeline.db.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, pin text DEFAULT 'hunter2', v text DEFAULT 'x')"
+    )
+    start_in(pipeline, AVRO, registry, mask__redact="pin")
+    run(pipeline, "INSERT INTO t VALUES (1)")
+    (record,) = values(pipeline, "t")
+    text = registry.text(schema_id(record.value))
+    assert ('"default":"x"' in text, "hunter2" in text + repr(record.value)) == (True, False)

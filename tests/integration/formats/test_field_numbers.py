@@ -105,9 +105,14 @@ def test_numbers_survive_a_dump_and_restore(pipeline, aged, new_postgres, way):
     pipeline.db = new_postgres().create_database()
     pipeline.dsn = pipeline.db.dsn
     pipeline.db.psql(dump)
+    pipeline.settings["snapshot.mode"] = "never"
     if way == "position set":
         pipeline.command("position set", "--yes")
     pipeline.start()
+    run(
+        pipeline,
+        "ALTER TABLE t RENAME d TO f; INSERT INTO t VALUES (8); ALTER TABLE t RENAME f TO d",
+    )
     run(pipeline, "ALTER TABLE t ADD e int; INSERT INTO t VALUES (9, 8, 7, 'd', 6)")
 
     assert printed_proto(pipeline, "t").numbers == AFTER_HISTORY | {"e": 1602}
@@ -140,12 +145,11 @@ def test_numbers_are_recovered_from_the_registry(pipeline, aged, registry):
     verify(pipeline)
 
 
-def test_a_lost_state_is_reported_where_nothing_else_has_the_numbers(pipeline, aged):
+@pytest.mark.parametrize("way", ["position set", "drop"])
+def test_a_lost_state_is_reported_where_nothing_else_has_the_numbers(pipeline, aged, way):
     aged()
     pipeline.kafka.delete(f"{pipeline.prefix}-state")
-    assert (
-        "field numbers of typed records were lost" in pipeline.command("position set", "-y").stderr
-    )
+    assert "field numbers of typed records were lost" in pipeline.command(way, "-y").stderr
 
 
 def test_a_schema_printed_before_the_first_row_stays_right(pipeline):
@@ -192,3 +196,52 @@ def test_the_truncate_of_a_dropped_table_changes_no_field(pipeline, registry, is
         1,
     ] * is_framed
     verify(pipeline)
+
+
+def test_odd_names_and_retired_fields_are_recovered(pipeline, registry):
+    pipeline.db.sql(
+        """CREATE TABLE t ("номер" int PRIMARY KEY, "a b" int, a_b int, "имя" int, n int)"""
+    )
+    daemon = start_in(pipeline, TYPED, registry)
+    run(
+        pipeline,
+        "INSERT INTO t VALUES (1); ALTER TABLE t ALTER n TYPE text; INSERT INTO t VALUES (2)",
+    )
+    before = printed_proto(pipeline, "t").text
+    daemon.stop()
+    pipeline.kafka.delete(f"{pipeline.prefix}-state")
+    pipeline.command("position set", "--yes")
+    assert "n_5 = 5 [deprecated = true]" in before
+    assert printed_proto(pipeline, "t").text == before
+
+
+@either_plugin
+def test_a_new_partition_does_not_cost_a_later_rename_its_number(pipeline, plugin):
+    pipeline.db.sql("""CREATE TABLE t (id int PRIMARY KEY, a text) PARTITION BY RANGE (id);
+                       CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
+                       CREATE PUBLICATION everything FOR ALL TABLES""")
+    pipeline.settings |= {"source.publication": "everything"} if plugin == "pgoutput" else {}
+    start_in(pipeline, TYPED, plugin=plugin)
+    run(
+        pipeline,
+        """BEGIN; CREATE TABLE high PARTITION OF t FOR VALUES FROM (10) TO (20);
+           INSERT INTO t VALUES (11, 'h'); ALTER TABLE t RENAME a TO b; INSERT INTO t VALUES (12);
+           COMMIT;
+           -- settle
+           ALTER TABLE t RENAME id TO tid; INSERT INTO t VALUES (1, 'l')""",
+    )
+    assert printed_proto(pipeline, "t").numbers == {"tid": 1, "b": 2}
+
+
+@either_plugin
+def test_a_backfilled_column_never_shows_the_values_of_the_one_it_replaces(pipeline, plugin):
+    pipeline.db.sql("CREATE TABLE t (id int PRIMARY KEY, total int); INSERT INTO t VALUES (1, 5)")
+    start_in(pipeline, TYPED, plugin=plugin, snapshot__heal_limit=0)
+    run(
+        pipeline,
+        """BEGIN; ALTER TABLE t ADD cents int; UPDATE t SET cents = total * 100;
+           ALTER TABLE t DROP total; ALTER TABLE t RENAME cents TO total;
+           INSERT INTO t VALUES (2, 700); COMMIT""",
+    )
+    totals = [set_fields(event.after).get("total") for event in typed_rows(pipeline, "t")]
+    assert totals == [None, 500 if plugin == "walferry" else None, 700]

@@ -70,3 +70,33 @@ def test_what_is_marked_in_place_or_sent_again_is_no_loss(pipeline, settings, ex
     start_in(pipeline, "protobuf", **settings)
     run(pipeline, EVERYTHING)
     assert losses(pipeline) == expected
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "date 'infinity'",
+        "timestamp '-infinity'",
+        "time '24:00'",
+        "interval '1 mon'",
+        "ARRAY[date 'infinity']",
+    ],
+)
+def test_debeziums_own_stand_ins_are_counted(pipeline, value):
+    pipeline.db.sql(
+        f"CREATE TABLE t AS SELECT {value} AS v, timestamptz 'infinity' AS fine LIMIT 0"
+    )
+    serve_metrics(pipeline)
+    start_in(pipeline, "debezium")
+    run(pipeline, f"INSERT INTO t VALUES (NULL, 'infinity'), ({value}, NULL)")
+    assert losses(pipeline) == {"unfit": 1}
+
+
+def test_a_flat_delete_of_a_key_that_does_not_fit_stops_too(pipeline, registry):
+    pipeline.db.sql("CREATE TABLE t (id numeric(5,1) PRIMARY KEY); INSERT INTO t VALUES ('NaN')")
+    daemon = start_in(
+        pipeline, AVRO, registry, sink__flatten="on", sink__on_loss="stop", snapshot__mode="never"
+    )
+    pipeline.db.sql("DELETE FROM t")
+    assert daemon.wait() == 3
+    assert pipeline.kafka.read(pipeline.topic("t")) == []

@@ -188,6 +188,7 @@ def without_names(value):
 def test_avro_says_what_debeziums_json_does(pipeline, new_pipeline, registry, seed):
     workload = Workload(seed, pipeline.db, lambda rng: None)
     twin = new_pipeline(pipeline.db)
+    pipeline.settings["sink.field_names"] = "avro_unicode"
     twin.settings |= {"sink.format": "debezium", "sink.schema_wrapper": "off"}
     use(pipeline, AVRO, registry)
     for each in (pipeline, twin):

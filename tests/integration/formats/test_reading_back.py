@@ -16,7 +16,7 @@ SETUPS = {
 }
 
 TABLES = f"""{LOG}
-    CREATE TABLE "odd é" ("the key" numeric(5,1), at timestamptz, "a b" text, a_b int[], r real,
+    CREATE TABLE "odd é" ("the key" numeric(5,1), at timestamptz, "a b" text, ints int[], r real,
                           y bytea, PRIMARY KEY ("the key", at));
     ALTER TABLE "odd é" ALTER "a b" SET STORAGE EXTERNAL;
     INSERT INTO "odd é" SELECT n, '2026-01-02Z', repeat('x', 3000), ARRAY[n, NULL], 0.1, '\\x00'

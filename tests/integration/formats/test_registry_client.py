@@ -160,11 +160,14 @@ def test_a_login_that_may_only_read_serves_if_the_schemas_are_there(pipeline, fr
     ],
     ids=["html", "redirect", "404", "id", "huge"],
 )
-def test_a_strange_answer_stops_the_daemon(pipeline, front, answer, words):
+def test_a_strange_answer_is_reported_and_waited_out(pipeline, front, registry, answer, words):
     front.intercept = lambda _, path, __: None if path == "/schemas/types" else answer
     pipeline.settings["snapshot.mode"] = "initial"
-    assert words in pipeline.command("run", expect=2).stderr
+    pipeline.spawn("run").wait_for_log(f"{words}.*retrying")
     assert values(pipeline, "item") == []
+    front.intercept = lambda *_: None
+    pipeline.wait()
+    assert ids(pipeline, registry) == [1, 2]
 
 
 def test_a_wrong_address_is_found_before_a_slot_is_made(pipeline, registry):
@@ -230,10 +233,19 @@ def test_confluents_reasons_are_passed_on(pipeline, front):
         else None
     )
     pipeline.settings["snapshot.mode"] = "initial"
-    assert (
-        "the registry says: Subject is in read-only mode"
-        in pipeline.command("run", expect=3).stderr
+    message = pipeline.command("run", expect=3).stderr
+    assert "the registry says: HTTP status 422, Subject is in read-only mode" in message
+    assert "NONE" not in message
+
+
+def test_doctor_asks_about_all_versions_where_the_registry_can(pipeline, front):
+    start_in(pipeline, AVRO)
+    pipeline.db.sql("ALTER TABLE item ADD n int")
+    verdict = (200, b'{"is_compatible":false,"messages":["version 1 has n as text"]}')
+    front.intercept = lambda _, path, __: (
+        verdict if path.endswith("/versions?verbose=true") else None
     )
+    assert "version 1 has n as text" in find(pipeline, "schema-refused", "error")["problem"]
 
 
 def test_doctor_warns_before_a_takeover_would_change_the_keys(pipeline, registry):

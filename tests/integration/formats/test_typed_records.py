@@ -152,7 +152,7 @@ def test_a_rows_partition_does_not_depend_on_a_schemas_id(pipeline, registry, sc
     for url in (registry.url, rebuilt.url):
         daemon = restart(pipeline, daemon, registry__url=url)
         run(pipeline, "UPDATE orders SET total = random()")
-        assert ("written without a registry so far" in daemon.log) == (url == registry.url)
+        assert "have other bytes than before" in daemon.log
 
     key = printed_proto(pipeline, "orders", "--key")
     places = {}
@@ -167,13 +167,16 @@ def test_a_rows_partition_does_not_depend_on_a_schemas_id(pipeline, registry, sc
         assert schema_id(first.key) != schema_id(second.key)
 
 
-def test_a_key_that_its_fields_cannot_hold_is_repeated_as_json(pipeline):
+def test_keys_of_arrays_marks_and_keyless_rows(pipeline):
     pipeline.db.sql("CREATE TABLE t (ids int[] PRIMARY KEY); CREATE TABLE log (v int)")
     start_in(pipeline, TYPED, **{"topics__cleanup__policy": "compact"})
     run(pipeline, "INSERT INTO t VALUES ('{1,2}'); INSERT INTO log VALUES (1), (1)")
 
     key = printed_proto(pipeline, "t", "--key").read(values(pipeline, "t")[-1].key)
-    assert json.loads(key.walferry_key) == [[1, 2]]
+    assert set_fields(key) == {"ids": "{1,2}"}
+    mark = printed_proto(pipeline, "t", "--key").read(values(pipeline, "t")[0].key)
+    assert json.loads(mark.walferry_key)["op"] == "snapshot_start"
+    assert {"ids": [1, 2]} in [event.get("key") for event in pipeline.tail()]
     assert len({record.key for record in values(pipeline, "log")[-2:]}) == 2
     verify(pipeline)
 
@@ -229,3 +232,27 @@ def test_schema_shows_no_hidden_column(pipeline):
     use(pipeline, TYPED)
     pipeline.settings |= {"source.exclude_columns": "secret"}
     assert printed_proto(pipeline, "t").numbers == {"id": 1, "pin": 3, "shown": 4}
+
+
+def test_names_that_fold_alike_do_not_share_keys(pipeline, registry):
+    pipeline.db.sql("""CREATE SCHEMA shop; CREATE TABLE shop.eu_orders (id int PRIMARY KEY);
+                       CREATE SCHEMA shop_eu; CREATE TABLE shop_eu.orders (id int PRIMARY KEY)""")
+    topic = f"{pipeline.prefix}.all"
+    pipeline.settings[f"routes.{topic}"] = "*.*"
+    start_in(pipeline, TYPED, registry)
+    run(pipeline, "INSERT INTO shop.eu_orders VALUES (1); INSERT INTO shop_eu.orders VALUES (1)")
+    assert len({record.key for record in pipeline.kafka.read(topic)[-2:]}) == 2
+    verify(pipeline)
+
+
+def test_a_route_that_becomes_shared_is_reported(pipeline, registry):
+    pipeline.db.sql("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)")
+    route = f"routes.{pipeline.prefix}.all"
+    pipeline.settings[route] = "public.a"
+    daemon = restart(pipeline, start_in(pipeline, TYPED, registry))
+    run(pipeline, "INSERT INTO a VALUES (1)")
+    assert "other bytes" not in daemon.log
+    pipeline.settings[route] = "public.a, public.b"
+    daemon = restart(pipeline, daemon)
+    run(pipeline, "DELETE FROM a")
+    assert 'keys of table "public"."a" have other bytes than before' in daemon.log

@@ -144,6 +144,7 @@ def test_a_listener_that_delivers_before_it_is_woken_stays_connected(pair: Pair)
     """Much DDL makes an idle session catch up, in a transaction that no flush follows.
 
     The missing segment keeps the worker between storing a notification and waking its listeners.
+    The server asks one session at a time to catch up, so there is enough DDL to reach them all.
     """
     standby = pair.standby.server
     assert standby.process
@@ -156,7 +157,7 @@ def test_a_listener_that_delivers_before_it_is_woken_stays_connected(pair: Pair)
                 pair.notify("second")
                 pair.catch_up()
                 pair.primary.sql("SELECT pg_switch_wal()")
-                pair.primary.sql("".join(f"CREATE TABLE t{n} (a int);" for n in range(150)))
+                pair.primary.sql("".join(f"CREATE TABLE t{n} (a int);" for n in range(300)))
                 segment = current_segment(pair)
                 pair.catch_up()
                 aside = segment.rename(segment.with_name("aside"))

@@ -81,7 +81,10 @@ def test_the_manual_lists_every_finding_and_each_has_a_test() -> None:
     others = ("catalog/hazards.c", "privacy/audit.c", "session/rules_check.c")
     sources = [*ROOT.glob("consumer/doctor/*.c"), *(ROOT / "consumer" / name for name in others)]
     source = "".join(path.read_text() for path in sources)
-    files = ("**/test_doctor*.py", "integration/hiding/*.py", "integration/shaping/*.py")
+    files = [
+        "**/test_doctor*.py",
+        *(f"integration/{f}/*.py" for f in ("hiding", "shaping", "formats")),
+    ]
     tests = "".join(path.read_text() for name in files for path in ROOT.glob(f"tests/{name}"))
     ids = set(re.findall(r'(?<!= )"([a-z]+(?:-[a-z]+)+)"', source))
     assert ids, "found none of the doctor's sources"

@@ -108,4 +108,4 @@ def test_a_shortened_row_is_reported(pipeline, db):
     db.psql(ITEM)
     daemon = flatten(pipeline)
     run(pipeline, "INSERT INTO item VALUES (3, repeat('x', 2000000))")
-    assert "a flat row is too large" in daemon.log
+    assert 'column "v" of table "public"."item" is left out of a record' in daemon.log
