@@ -73,10 +73,11 @@ static bool add_as_number(Buffer *out, const DebeziumType *type, Bytes encoded)
 
 /*
  * A value with no form, such as NaN, must not share another's key, so it names itself in a member
- * that goes to `extras`. Kafka Connect writes a header's decimals as numbers.
+ * that goes to `extras`, and its column to `*unfit`. A header has no `unfit`, and Kafka Connect
+ * writes its decimals as numbers.
  */
 static bool add_key_values(Emitter to, const Encoding *encoding, Row key, Buffer *extras,
-                           Encoded *record)
+                           const Column **unfit)
 {
     const Table *table = encoding->event->table;
     const DebeziumTable *prepared = encoding->prepared;
@@ -89,14 +90,14 @@ static bool add_key_values(Emitter to, const Encoding *encoding, Row key, Buffer
         emit_json(to, i > 0 ? "," : "");
         if (!to.is_avro)
             add_buffer(to.out, &column->member);
-        if (record == NULL && add_as_number(to.out, &column->type, key.fields[i].value))
+        if (unfit == NULL && add_as_number(to.out, &column->type, key.fields[i].value))
             continue;
         if (!value_decode(key.fields[i].value, &value))
             return false;
         if (add_cell(to, column, &value) == FIT_EXACT)
             continue;
-        if (record != NULL)
-            encoded_note_loss(record, LOSS_UNFIT, key.fields[i].column);
+        if (unfit != NULL)
+            *unfit = key.fields[i].column;
         buffer_printf(extras, ",\"__walferry_%zu\":", i + 1);
         if (!json_add_value(extras, &value))
             return false;
@@ -109,9 +110,12 @@ static bool add_key_values(Emitter to, const Encoding *encoding, Row key, Buffer
 bool debezium_add_key(Encoded *out, bool is_avro, const Encoding *encoding)
 {
     Buffer extras = {0};
+    const Column *unfit = NULL;
     bool ok = add_key_values((Emitter){&out->key, is_avro}, encoding, encoding->event->key,
-                             is_avro ? &extras : &out->key, out);
+                             is_avro ? &extras : &out->key, &unfit);
 
+    if (unfit != NULL)
+        encoded_note_loss(out, LOSS_UNFIT, unfit);
     if (extras.data != NULL) {
         add_buffer(&out->key, &extras);
         buffer_free(&extras);

@@ -130,6 +130,8 @@ char *proto_field_name(const char *column)
 
     if (strspn(column, LETTERS) == 0)
         buffer_add_text(&name, *column == '_' ? "c" : "c_");
+    else
+        buffer_add_char(&name, *column++);
     for (; *column != '\0'; column++) {
         if (strchr(WORD, *column) != NULL)
             buffer_add_char(&name, *column);
