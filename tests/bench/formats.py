@@ -13,7 +13,7 @@ from .rounds import interleave
 from .throughput import carry
 from .workloads import BULK
 
-_LONGER = 3  # than the bulk workload, so that a run lasts over three seconds
+_LONGER = 5  # than the bulk workload, so that a run lasts over three seconds
 
 GENERIC, TYPED, FRAMED = "protobuf", "typed-protobuf", "typed-protobuf with a registry"
 AVRO, THEIRS = "debezium-avro", "Debezium with Avro"
