@@ -315,6 +315,7 @@ def schema() -> Iterator[list[bytes]]:
         bytes(6) + event + field(23, field(1, b"large")),
         b"\x08\x02" + field(2, b"a"),
     ]
+    yield [b"message Row { optional string \xa9 = 1; }"]
 
 
 def main(folder: Path) -> None:

@@ -378,17 +378,19 @@ static void recover_field(Numbering *numbering, bool *is_used, unsigned long num
     NumberedField field = WALFERRY__V1__NUMBERED_FIELD__INIT;
     FieldName first = WALFERRY__V1__FIELD_NAME__INIT;
     FieldName *names = &first;
+    /* Any other token is a single byte, which may be a part of a character. */
+    bool has_name = name.size > 0 && strchr(WORD, *name.data) != NULL;
 
     if (number == 0 || number > LAST_FIELD || is_used[number])
         return;
     is_used[number] = true;
-    for (size_t i = 0; name.size > 0 && i < LENGTH_OF(types); i++) {
+    for (size_t i = 0; has_name && i < LENGTH_OF(types); i++) {
         if (names_type(type, types[i].name) || names_type(type, types[i].list)) {
             field.kind = types[i].kind;
             field.is_array = names_type(type, types[i].list);
         }
     }
-    first.name = name.size > 0 ? xmemdup(name.data, name.size) : xstrdup("");
+    first.name = has_name ? xmemdup(name.data, name.size) : xstrdup("");
     field.number = (uint32_t)number;
     field.names = &names;
     field.n_names = field.kind != 0;
