@@ -31,7 +31,7 @@ def test_types_and_keys(both, db, registry, our_plugin):
     enum_arrays = {"public.nullable-value", "public.required-value"}
     assert subjects_with_other_versions(registry, db.name) == enum_arrays
     sides = {f"{topic}-value" for topic in records[0]}
-    sides |= {f"{topic}-key" for topic, found in records[0].items() if found[0].key}
+    sides |= {f"{topic}-key" for topic, own in records[0].items() if any(r.key for r in own)}
     assert set(registry.subjects(db.name)) == sides
 
 
