@@ -16,6 +16,7 @@ void error_set(Error *error, ErrorKind kind, const char *format, ...)
     error->kind = kind;
     error->sqlstate[0] = '\0';
     error->login_refused = false;
+    error->awaits_scan = false;
     error->may_pass = false;
     error->routine = false;
     memcpy(error->message, message, sizeof(message));

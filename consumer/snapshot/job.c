@@ -240,7 +240,7 @@ bool job_fail(Copier *copier, Job *job, const Chunk *chunk, Error *error)
     }
     job_rewind(copier, job);
     job->not_before = clock_now() + growing_pause(job->failures, longest);
-    if (++job->failures <= PASSING_FAILURES && may_pass) {
+    if ((++job->failures <= PASSING_FAILURES || chunk->error.awaits_scan) && may_pass) {
         log_info("%s; trying that table again", chunk->error.message);
         return true;
     }

@@ -405,9 +405,12 @@ static bool check_member(Connection *connection, const SourceConfig *config,
         return false;
     is_member = result_bool(result, 0, 0);
     PQclear(result);
-    return is_member ||
-           fail(error, ERROR_TRANSIENT, "the table with OID %u has left publication \"%s\"", id,
-                config->publication);
+    if (is_member)
+        return true;
+    error_set(error, ERROR_TRANSIENT, "the table with OID %u has left publication \"%s\"", id,
+              config->publication);
+    error->awaits_scan = true;
+    return false;
 }
 
 Relation *publication_read_relation(Connection *connection, const SourceConfig *config, uint32_t id,

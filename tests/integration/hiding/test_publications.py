@@ -130,6 +130,8 @@ def test_a_publication_that_is_newer_than_the_position_is_refused(pipeline, db):
 def test_a_table_that_leaves_during_its_copy_keeps_its_column_list(pipeline, db, plugin):
     db.psql(f"""{CARD} INSERT INTO card SELECT g, 'x', '{SECRET}' FROM generate_series(2, 9000) g;
                 CREATE PUBLICATION shop FOR TABLE card (id, owner)""")
+    # A large catalog is seldom scanned, so the copy finds out first that its table has left.
+    db.psql("".join(f"CREATE TABLE other_{n} (id int PRIMARY KEY);" for n in range(400)))
     pipeline.settings |= {"source.publication": "shop", "source.plugin": plugin}
     pipeline.settings |= {"snapshot.mode": "initial", "snapshot.chunk_size": "1kB"}
     pipeline.spawn("run", "--set", "snapshot.max_rate=16kB")
