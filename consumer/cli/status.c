@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/json_tree.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "config/config.h"
@@ -251,8 +252,7 @@ static void set_stale(json_t *facts, const State *state)
         fact_set_text(entry, "table", stale->table);
         fact_set_text(entry, "cause", stale->cause);
         fact_set_text(entry, "command", stale->command);
-        if (json_array_append_new(list, entry) != 0)
-            (void)allocated(NULL);
+        json_append_item(list, entry);
     }
     fact_set(facts, "stale", list);
 }

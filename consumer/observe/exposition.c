@@ -5,6 +5,7 @@
 #include <librdkafka/rdkafka.h>
 #include <stdlib.h>
 
+#include "base/json_tree.h"
 #include "base/text.h"
 #include "event/operation.h"
 #include "observe/metrics.h"
@@ -234,8 +235,7 @@ enum { BUSIEST_TABLES = 5, SIGNIFICANT_DIGITS = 10 };
 
 void fact_set(json_t *facts, const char *name, json_t *value)
 {
-    if (json_object_set_new(facts, name, allocated(value)) != 0)
-        (void)allocated(NULL);
+    json_set_member(facts, name, value);
 }
 
 void fact_set_text(json_t *facts, const char *name, const char *text)
@@ -305,8 +305,7 @@ static void set_traffic(json_t *facts)
         fact_set_text(table, "schema", traffic.tables[i].schema);
         fact_set_text(table, "table", traffic.tables[i].name);
         set_volume(table, sum_of(traffic.tables[i].ops, OP_LIMIT));
-        if (json_array_append_new(busiest, table) != 0)
-            (void)allocated(NULL);
+        json_append_item(busiest, table);
     }
     fact_set(facts, "busiest_tables", busiest);
     traffic_free(&traffic);

@@ -290,6 +290,11 @@ void unroutable_note(Lsn commit_lsn, const char *why, const char *topic)
                     LSN_PARTS(commit_lsn), topic, why, ending);
 }
 
+uint64_t unroutable_count(void)
+{
+    return atomic_load(&unroutables.count);
+}
+
 static atomic_uint_least64_t losses[LOSS_KINDS];
 
 void loss_note(Loss loss)
@@ -300,9 +305,4 @@ void loss_note(Loss loss)
 uint64_t loss_count(Loss loss)
 {
     return atomic_load(&losses[loss]);
-}
-
-uint64_t unroutable_count(void)
-{
-    return atomic_load(&unroutables.count);
 }

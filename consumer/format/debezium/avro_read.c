@@ -3,6 +3,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "base/json_tree.h"
 #include "format/debezium/emit.h"
 #include "format/schemas.h"
 
@@ -42,12 +43,6 @@ void avro_reader_free(AvroReader *reader)
     buffer_free(&reader->value);
 }
 
-static void set(json_t *object, const char *name, json_t *value)
-{
-    if (json_object_set_new(object, name, value) != 0)
-        (void)allocated(NULL);
-}
-
 static json_t *qualify(const char *name, const char *space)
 {
     return allocated(strchr(name, '.') != NULL || *space == '\0'
@@ -74,7 +69,7 @@ static void index_names(json_t *named, json_t *type, const char *space)
         index_names(named, json_array_get(type, i), space);
     if (name != NULL) {
         full = qualify(name, own_space != NULL ? own_space : space);
-        set(named, json_string_value(full), json_incref(type));
+        json_set_member(named, json_string_value(full), json_incref(type));
         name = json_string_value(full);
     }
     inner = name != NULL && strrchr(name, '.') != NULL

@@ -3,6 +3,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "base/json_tree.h"
 #include "base/text.h"
 #include "format/base64.h"
 #include "format/debezium/emit.h"
@@ -337,8 +338,7 @@ json_t *avro_list_fields(const char *text)
     for (size_t i = 0; i < json_array_size(fields); i++) {
         const json_t *field = json_array_get(fields, i);
 
-        if (json_object_set_new(listed, text_of(field, "name"), describe_field(field)) != 0)
-            (void)allocated(NULL);
+        json_set_member(listed, text_of(field, "name"), describe_field(field));
     }
     json_decref(schema);
     return listed;

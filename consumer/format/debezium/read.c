@@ -3,6 +3,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "base/json_tree.h"
 #include "base/text.h"
 #include "format/base64.h"
 #include "format/debezium/table.h"
@@ -13,19 +14,6 @@
 #define WRAPPER_START "{\"schema\":{\"type\":\"struct\""
 #define PAYLOAD ",\"payload\":"
 #define EVENT_KEY_START "{\"__walferry_event\":"
-
-/* jansson fails to set a member only for want of memory. */
-static void set(json_t *object, const char *name, json_t *value)
-{
-    if (json_object_set_new(object, name, value) != 0)
-        (void)allocated(NULL);
-}
-
-static void append(json_t *array, json_t *value)
-{
-    if (json_array_append_new(array, value) != 0)
-        (void)allocated(NULL);
-}
 
 static bool begins_with(Bytes bytes, const char *start)
 {
@@ -68,7 +56,8 @@ static const json_t *placeholders(void)
 
         if (debezium_add_placeholder((Emitter){&text, false},
                                      &(DebeziumType){.shape = shapes[i / 2], .is_array = i % 2}))
-            append(all, json_loadb((const char *)text.data, text.size, JSON_DECODE_ANY, NULL));
+            json_append_item(all,
+                             json_loadb((const char *)text.data, text.size, JSON_DECODE_ANY, NULL));
         buffer_free(&text);
     }
     return all;
@@ -81,7 +70,7 @@ static void list_placeholders(json_t *after, json_t *unchanged)
     for (void *at = json_object_iter(after); at != NULL; at = json_object_iter_next(after, at)) {
         for (size_t i = 0; i < json_array_size(all); i++) {
             if (json_equal(json_object_iter_value(at), json_array_get(all, i)))
-                append(unchanged, json_string(json_object_iter_key(at)));
+                json_append_item(unchanged, json_string(json_object_iter_key(at)));
         }
     }
 }
@@ -109,10 +98,10 @@ static void apply_headers(json_t *view, const char *image, const Headers *header
         is_unchanged = bytes_equal(value, bytes_of("unchanged"));
         column = xmemdup(name.data + strlen(start), name.size - strlen(start));
         if (!is_unchanged && !bytes_equal(value, bytes_of("omitted")))
-            set(row, column, json_stringn((const char *)value.data, value.size));
+            json_set_member(row, column, json_stringn((const char *)value.data, value.size));
         else if (row == json_object_get(view, "after") && (is_unchanged || !is_joined))
-            append(json_object_get(view, is_unchanged ? "unchanged" : "omitted"),
-                   json_string(column));
+            json_append_item(json_object_get(view, is_unchanged ? "unchanged" : "omitted"),
+                             json_string(column));
         free(column);
     }
     free(start);
@@ -286,7 +275,7 @@ json_t *debezium_read_key(json_t *key, const void *prepared)
             value = exact != NULL ? json_incref(exact)
                                   : read_key_value(&table->columns[table->key[i]].type, value);
         if (value != NULL)
-            append(values, value);
+            json_append_item(values, value);
     }
     if (json_array_size(values) == table->key_count && json_object_size(key) == members)
         return values;

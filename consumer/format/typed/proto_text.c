@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/json_text.h"
+#include "base/json_tree.h"
 #include "base/text.h"
 #include "config/topics.h"
 #include "event/message.h"
@@ -448,10 +449,9 @@ json_t *proto_list_fields(const char *text)
     for (size_t i = 0; numbering != NULL && i < numbering->n_fields; i++) {
         const NumberedField *field = numbering->fields[i];
 
-        if (field->kind != 0 &&
-            json_object_set_new(fields, field_column_name(field, 0),
-                                json_sprintf("%s = %u", type_name(field), field->number)) != 0)
-            (void)allocated(NULL);
+        if (field->kind != 0)
+            json_set_member(fields, field_column_name(field, 0),
+                            json_sprintf("%s = %u", type_name(field), field->number));
     }
     message_free(numbering);
     return fields;
