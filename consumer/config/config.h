@@ -22,6 +22,7 @@ typedef enum TimeMode {
     TIMES_NANOS
 } TimeMode;
 typedef enum Converter { CONVERTER_JSON, CONVERTER_BARE } Converter;
+typedef enum Delivery { DELIVERY_EXACTLY_ONCE, DELIVERY_AT_LEAST_ONCE } Delivery;
 typedef enum OnLoss { ON_LOSS_WARN, ON_LOSS_STOP } OnLoss;
 typedef enum NameMode { NAMES_AVRO, NAMES_AVRO_UNICODE, NAMES_NONE } NameMode;
 typedef enum OnUpdate { ON_UPDATE_WARN, ON_UPDATE_STOP } OnUpdate;
@@ -140,6 +141,8 @@ typedef struct SinkConfig {
     char *brokers;
     bool to_stdout;
     char *state_file;
+    int delivery; /* Delivery */
+    char *id_prefix;
     int format; /* an index into `formats` of format/format.h */
     bool schema_wrapper;
     int decimals;     /* DecimalMode */

@@ -126,6 +126,14 @@ const Setting settings[] = {
      .help = "Write JSON lines to standard output, at least once, instead of to Kafka."},
     {"sink", "state_file", AT(sink.state_file), "", SETTING_TEXT, .effect = EFFECT_RESTART,
      .help = "The file that holds the position when `stdout` is on."},
+    {"sink", "delivery", AT(sink.delivery), "exactly_once", SETTING_CHOICE,
+     CHOICES("exactly_once", "at_least_once"), .effect = EFFECT_RESTART,
+     .help = "Publish in Kafka transactions, or without them, so that a failure can repeat "
+             "records."},
+    {"sink", "id_prefix", AT(sink.id_prefix), "", SETTING_TEXT, .check = check_topic_prefix,
+     .effect = EFFECT_RESTART,
+     .help = "What stands before `walferry-<prefix>` in the transactional id and the group's id, "
+             "on a cluster that gives each tenant a prefix."},
     {"sink", "format", AT(sink.format), "protobuf", SETTING_CHOICE,
      CHOICES("protobuf", "json", "debezium", "typed-protobuf", "debezium-avro"),
      .effect = EFFECT_RESTART, .help = "The encoding of Kafka records."},
