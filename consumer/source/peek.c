@@ -121,17 +121,20 @@ static bool send_peek(Peek *peek, Error *error)
 }
 
 /*
- * The kernel ends a session whose rows are left unread for source.timeout, and nothing else would
- * free the lock of a daemon that is frozen in the middle of a peek. So that is turned off only
- * while a pause is expected.
+ * After source.timeout, the kernel ends a session whose rows are left unread, and the server ends
+ * one whose rows have all fitted into the socket. Nothing else would free the lock of a daemon that
+ * is frozen. So those limits are lifted only for a peek during which a pause is expected.
  */
-static bool allow_for_pause(Peek *peek, Error *error)
+static bool allow_for_pause(Peek *peek, bool is_expected, Error *error)
 {
-    if (peek->allows_pause == peek->base.expects_pause)
+    int limit = is_expected ? 0 : (int)peek->connection->config->timeout;
+
+    if (peek->allows_pause == is_expected)
         return true;
-    peek->allows_pause = peek->base.expects_pause;
-    return connection_execute(peek->connection, error, "SET tcp_user_timeout = %d",
-                              peek->allows_pause ? 0 : (int)peek->connection->config->timeout);
+    peek->allows_pause = is_expected;
+    return connection_execute(peek->connection, error,
+                              "SET tcp_user_timeout = %d; SET idle_session_timeout = %d", limit,
+                              limit);
 }
 
 static bool begin_round(Peek *peek, Error *error)
@@ -139,7 +142,7 @@ static bool begin_round(Peek *peek, Error *error)
     if (!read_positions(peek, &peek->round_end, error) || !advance(peek, error))
         return false;
     if (peek->round_end > peek->peeked)
-        return allow_for_pause(peek, error) && send_peek(peek, error);
+        return allow_for_pause(peek, peek->base.expects_pause, error) && send_peek(peek, error);
     rest(peek, false);
     return true;
 }
@@ -148,7 +151,7 @@ static ReadResult end_round(Peek *peek, Packet *packet, Error *error)
 {
     Lsn wal_end;
 
-    if (!read_positions(peek, &wal_end, error))
+    if (!allow_for_pause(peek, false, error) || !read_positions(peek, &wal_end, error))
         return READ_FAILED;
     /* A round that was cut short vouches only for what it brought. */
     peek->peeked = peek->messages < MESSAGES_PER_ROUND ? peek->round_end : peek->last_commit;

@@ -73,6 +73,19 @@ def test_a_wait_for_a_keyless_copy_outlasts_the_timeout(pipeline, db, transport)
     assert count_ops(pipeline.records("other"))["insert"] == 30 * 32
 
 
+def test_that_wait_also_outlasts_it_if_the_server_has_sent_its_whole_answer(pipeline, db):
+    """The rows overfill the queue but fit into the socket, so the session looks idle."""
+    pipeline.settings |= {"source.timeout": "2s", "source.transport": "sql"}
+    pipeline.settings["service.queue_size"] = "128kB"
+    daemon = begin_slow_copy(pipeline, KEYLESS, rows=30_000, rate="80kB")
+    db.sql("""UPDATE item SET v = 'new' WHERE id = 30000;
+              INSERT INTO other (v) SELECT repeat('x', 1000) FROM generate_series(1, 400)""")
+    assert not is_copied(pipeline)
+    pipeline.wait()
+    assert daemon.log.count("streaming from") == 1
+    assert_keyless_mirrors(pipeline, "item")
+
+
 @pytest.mark.parametrize("is_held_up", [False, True], ids=["streaming", "held up"])
 def test_a_keyless_copy_does_not_block_a_shutdown(private_postgres, new_pipeline, is_held_up):
     pipeline = new_pipeline(private_postgres.create_database())
