@@ -39,6 +39,7 @@ SEED ?= 1
 FAULTS ?= 250
 RECOVERY_LIMIT ?= 10
 CHAOS_SET ?=
+DELIVERY ?= exactly_once
 
 SOAK_SECONDS ?= 1200
 SHORT_SOAK_SECONDS ?= 300
@@ -152,7 +153,7 @@ chaos: export WALFERRY_TEST_CHAOS_SET = $(CHAOS_SET)
 chaos: provision
 	@$(MAKE) --no-print-directory -s -j$$(nproc) daemon plugin
 	WALFERRY_TEST_SEED='$(SEED)' WALFERRY_TEST_FAULTS='$(FAULTS)' \
-		WALFERRY_TEST_RECOVERY_LIMIT='$(RECOVERY_LIMIT)' \
+		WALFERRY_TEST_RECOVERY_LIMIT='$(RECOVERY_LIMIT)' WALFERRY_TEST_DELIVERY='$(DELIVERY)' \
 		$(PYTEST) -q -s tests/integration/chaos/test_chaos.py $(PYTEST_ARGS)
 
 soak: provision

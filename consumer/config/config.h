@@ -176,6 +176,12 @@ typedef struct SinkConfig {
     RegistryConfig registry;
 } SinkConfig;
 
+/* Whether subscribers see Kafka's records before the commit that covers them. */
+static inline bool is_at_least_once(const SinkConfig *config)
+{
+    return config->delivery == DELIVERY_AT_LEAST_ONCE && !config->to_stdout;
+}
+
 /* What the other settings need to know of a choice of sink.format. */
 typedef struct FormatTraits {
     bool can_be_flat;

@@ -3,6 +3,7 @@
 #define WALFERRY_CONFIG_TOPICS_H
 
 #include "base/buffer.h"
+#include "base/error.h"
 
 /* A topic's name is sink.topic_prefix followed by one of these, so they can never change. */
 #define SUFFIX_NOTIFY "-notify"
@@ -33,8 +34,14 @@ typedef enum TopicKind {
 /*
  * A visitor takes the records of a log one at a time. It returns true if what it has been given is
  * enough, so that it needs no earlier records. If its last answer is false, it is given a longer
- * run of the log, which ends with the same records again.
+ * run of the log, which ends with the same records again. With neither a key nor a value, it is
+ * told to forget what it has been given.
  */
 typedef bool (*StateVisitor)(void *context, Bytes key, Bytes value);
+
+typedef bool (*StateWriter)(void *context, Bytes key, Bytes value, Error *error);
+
+/* The state's record with this key is the last of a commit. */
+#define POSITION_KEY "position"
 
 #endif

@@ -94,6 +94,10 @@ typedef struct FieldStore {
 
     /* This reads what a daemon has added to the numberings. */
     bool (*refresh)(void *context, Error *error);
+
+    /* If set, this stores changed numberings, and must be called before a record with them leaves.
+     */
+    bool (*store)(void *context, Error *error);
 } FieldStore;
 
 /* A format while it is open. Its user sets the first four members, and leaves the rest zero. */

@@ -27,6 +27,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <syslog.h>
 
 #include "base/error.h"
 #include "observe/log.h"
@@ -108,6 +109,7 @@ typedef struct ClientProperty {
 /* [kafka] is applied after these, and the configuration refuses what must not be overridden. */
 static const ClientProperty common_properties[] = {
     {"client.id", "walferry"},
+    {"debug", FEATURE_CONTEXTS},
     /* A broker would create the state topic uncompacted, and retention would eat the position. */
     {"allow.auto.create.topics", "false"},
     {"socket.nagle.disable", "true"},
@@ -133,6 +135,21 @@ static const ClientProperty producer_properties[] = {
     {NULL, NULL},
 };
 
+/* A batch that fails must take all later ones along. librdkafka does not see to that at a timeout.
+ */
+static const ClientProperty gapless_properties[] = {
+    {"enable.gapless.guarantee", "true"},
+    {"message.timeout.ms", "0"},
+    {NULL, NULL},
+};
+
+/* Such a producer's batch leaves only when the sink flushes it. */
+static const ClientProperty one_by_one_properties[] = {
+    {"enable.idempotence", "false"},   {"acks", "all"},
+    {"message.timeout.ms", "0"},       {"linger.ms", "900000"},
+    {"batch.num.messages", "1000000"}, {NULL, NULL},
+};
+
 static const ClientProperty consumer_properties[] = {
     {"isolation.level", "read_committed"},
     {"enable.partition.eof", "true"},
@@ -156,9 +173,12 @@ static const ClientProperty uncommitted_properties[] = {
 /* This runs on librdkafka's own threads. What matters to the user also comes back as an error. */
 static void on_log(const rd_kafka_t *handle, int level, const char *facility, const char *message)
 {
-    (void)handle;
-    (void)level;
-    log_debug("librdkafka: %s: %s", facility, message);
+    KafkaClient *client = handle != NULL ? rd_kafka_opaque(handle) : NULL;
+
+    if (client != NULL)
+        features_note_line(&client->features, message);
+    if (client == NULL || level < LOG_DEBUG || client->shows_debugging)
+        log_debug("librdkafka: %s: %s", facility, message);
 }
 
 static void on_error(rd_kafka_t *handle, int code, const char *reason, void *opaque)
@@ -229,6 +249,11 @@ static bool set_all(rd_kafka_conf_t *conf, const ClientProperty *properties, Err
     return true;
 }
 
+char *kafka_own_id(const SinkConfig *config)
+{
+    return xprintf("%swalferry-%s", config->id_prefix, config->topic_prefix);
+}
+
 static bool configure(rd_kafka_conf_t *conf, const SinkConfig *config,
                       const ClientProperty *properties, const char *id_property, Error *error)
 {
@@ -239,7 +264,7 @@ static bool configure(rd_kafka_conf_t *conf, const SinkConfig *config,
     if (!set_property(conf, "bootstrap.servers", config->brokers, error))
         return false;
     if (id_property != NULL) {
-        char *id = xprintf("walferry-%s", config->topic_prefix);
+        char *id = kafka_own_id(config);
 
         ok = set_property(conf, id_property, id, error);
         free(id);
@@ -270,6 +295,8 @@ static KafkaClient *open_client(const SinkConfig *config, rd_kafka_type_t type,
     char problem[512];
 
     client->config = config;
+    for (size_t i = 0; i < config->kafka.count; i++)
+        client->shows_debugging |= strcmp(config->kafka.items[i].key, "debug") == 0;
     rd_kafka_conf_set_opaque(conf, client);
     rd_kafka_conf_set_log_cb(conf, on_log);
     rd_kafka_conf_set_error_cb(conf, on_error);
@@ -294,12 +321,28 @@ static KafkaClient *open_client(const SinkConfig *config, rd_kafka_type_t type,
 
 KafkaClient *kafka_open_producer(const SinkConfig *config, Error *error)
 {
-    return open_client(config, RD_KAFKA_PRODUCER, "transactional.id", NULL, error);
+    KafkaClient *client = open_client(config, RD_KAFKA_PRODUCER, "transactional.id", NULL, error);
+
+    if (client != NULL)
+        client->is_transactional = client->is_idempotent = true;
+    return client;
+}
+
+KafkaClient *kafka_open_gapless_producer(const SinkConfig *config, bool is_idempotent, Error *error)
+{
+    KafkaClient *client =
+        open_client(config, RD_KAFKA_PRODUCER, NULL,
+                    is_idempotent ? gapless_properties : one_by_one_properties, error);
+
+    if (client != NULL)
+        client->is_idempotent = is_idempotent;
+    return client;
 }
 
 KafkaClient *kafka_open_plain_producer(const SinkConfig *config, Error *error)
 {
-    return open_client(config, RD_KAFKA_PRODUCER, NULL, NULL, error);
+    return open_client(config, RD_KAFKA_PRODUCER, NULL,
+                       is_at_least_once(config) ? one_by_one_properties : NULL, error);
 }
 
 KafkaClient *kafka_open_consumer(const SinkConfig *config, Error *error)
@@ -434,6 +477,10 @@ static const char *fix_for_code(rd_kafka_resp_err_t code)
     case RD_KAFKA_RESP_ERR_INVALID_REPLICATION_FACTOR:
         return "start the brokers that are down, or set sink.replication_factor to no more than "
                "the number of brokers";
+    case RD_KAFKA_RESP_ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT:
+    case RD_KAFKA_RESP_ERR_UNSUPPORTED_COMPRESSION_TYPE:
+        return "a service that lacks the codec says this, so set compression.codec = none under "
+               "[kafka]";
     case RD_KAFKA_RESP_ERR_INVALID_PARTITIONS:
         return "correct sink.partitions";
     case RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION:
@@ -466,6 +513,7 @@ bool kafka_fail(KafkaClient *client, rd_kafka_resp_err_t code, Error *error, con
 {
     char doing[1024] = "";
     char cause[512];
+    rd_kafka_resp_err_t fatal;
     const char *fix;
     va_list arguments;
 
@@ -482,7 +530,9 @@ bool kafka_fail(KafkaClient *client, rd_kafka_resp_err_t code, Error *error, con
          is_purge(client->delivery_error) && client->undelivered > 0 && clock_now() < until;)
         (void)rd_kafka_poll(client->handle, clock_until(until));
     print_to(cause, sizeof(cause), "%s", rd_kafka_err2str(code));
-    if (rd_kafka_fatal_error(client->handle, NULL, 0) != RD_KAFKA_RESP_ERR_NO_ERROR) {
+    fatal = rd_kafka_fatal_error(client->handle, NULL, 0);
+    if (fatal != RD_KAFKA_RESP_ERR_NO_ERROR &&
+        (fatal != RD_KAFKA_RESP_ERR__GAPLESS_GUARANTEE || is_purge(client->delivery_error))) {
         code = rd_kafka_fatal_error(client->handle, cause, sizeof(cause));
     } else if (client->delivery_error != RD_KAFKA_RESP_ERR_NO_ERROR) {
         code = cause_of_delivery_error(client);
@@ -491,17 +541,21 @@ bool kafka_fail(KafkaClient *client, rd_kafka_resp_err_t code, Error *error, con
     }
     client->failure = code;
     error_set(error, ERROR_TRANSIENT, "%s: %s", doing, cause);
+    if (client->is_transactional &&
+        (code == RD_KAFKA_RESP_ERR__UNSUPPORTED_FEATURE || client->features.refuses_coordinator))
+        return fail_without_transactions(error);
     if (code == RD_KAFKA_RESP_ERR__MSG_TIMED_OUT || code == RD_KAFKA_RESP_ERR__FENCED)
         return error_advise(error, ERROR_TRANSIENT,
                             "if this recurs at one position, raise transaction.timeout.ms under "
                             "[kafka]");
     if (code == RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
         return error_advise(error, ERROR_USAGE,
-                            "grant this user Write on the transactional id walferry-%s",
-                            client->config->topic_prefix);
+                            "grant this user Write on the transactional id %swalferry-%s",
+                            client->config->id_prefix, client->config->topic_prefix);
     if (code == RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED)
-        return error_advise(error, ERROR_USAGE, "grant this user Describe on the group walferry-%s",
-                            client->config->topic_prefix);
+        return error_advise(error, ERROR_USAGE,
+                            "grant this user Describe on the group %swalferry-%s",
+                            client->config->id_prefix, client->config->topic_prefix);
     fix = fix_for_code(code);
     if (fix == NULL)
         return false;

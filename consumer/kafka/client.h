@@ -7,6 +7,7 @@
 #include <librdkafka/rdkafka.h>
 
 #include "config/config.h"
+#include "kafka/features.h"
 #include "kafka/resend.h"
 
 /* One request to Kafka may take this many milliseconds. */
@@ -21,6 +22,10 @@
 typedef struct KafkaClient {
     rd_kafka_t *handle;
     const SinkConfig *config;
+    bool is_transactional; /* These two are set only for the sink's producer. */
+    bool is_idempotent;
+    bool shows_debugging; /* The user has set librdkafka's `debug`. */
+    Features features;
     ResendWatch commits;
 
     /* If set, this is called for each record that a broker has stored. */
@@ -48,6 +53,11 @@ typedef struct KafkaClient {
  */
 KafkaClient *kafka_open_producer(const SinkConfig *config, Error *error);
 
+/* Opens a producer with no transactions, which never gives up on a record and goes on to the next.
+ */
+KafkaClient *kafka_open_gapless_producer(const SinkConfig *config, bool is_idempotent,
+                                         Error *error);
+
 KafkaClient *kafka_open_plain_producer(const SinkConfig *config, Error *error);
 
 /*
@@ -63,6 +73,9 @@ KafkaClient *kafka_open_reader(const SinkConfig *config, Error *error);
 
 /* Opens a reader that also sees the records of transactions that are open or aborted. */
 KafkaClient *kafka_open_uncommitted_reader(const SinkConfig *config, Error *error);
+
+/* Returns the pipeline's transactional id, which is also its group's. The caller frees it. */
+char *kafka_own_id(const SinkConfig *config);
 
 /* Returns a numeric property as the handle has it, whether it was set or is the default. */
 int64_t kafka_number(const KafkaClient *client, const char *property);

@@ -14,6 +14,10 @@
  * 100 and holds the WAL, the next session reads 180 from the state, and it skips all that ends by
  * then.
  *
+ * Under sink.delivery = at_least_once, subscribers may have records beyond the stored position, and
+ * drop whatever has no higher identity than those. So a new session only repeats the stream until
+ * it is past all that a predecessor can have read, and begins its copies after that.
+ *
  * Any failure ends the loop, and nothing in it is used again. What was not committed is abandoned.
  */
 #include "pipeline/loop.h"
@@ -308,7 +312,8 @@ static void wake_for_copy(void *context)
 static bool may_add_events(const Loop *loop)
 {
     return loop->copier != NULL && !loop->sequencer.in_transaction &&
-           loop->position->split_lsn == 0 && !stop_requested();
+           loop->position->split_lsn == 0 && !position_may_repeat(loop->position) &&
+           !stop_requested();
 }
 
 static Millis heartbeat_deadline(const Loop *loop)
@@ -348,6 +353,10 @@ static bool copy_if_due(Loop *loop, Error *error)
             !phase_report_notice_copies(&loop->phase_report, error))
             return false;
     }
+    /* A successor must know of each copy that has shown its rows, and repeats one chunk at most. */
+    if (is_at_least_once(&loop->session->config->sink) &&
+        state_has_changes(&loop->session->state) && !commit(loop, error))
+        return false;
     if (!copier_step(loop->copier, error))
         return false;
     reader_expect_pause(loop->reader, copier_report(loop->copier).may_hold_up);
@@ -385,11 +394,13 @@ static bool end_if_outdated(Loop *loop, Error *error)
 
 /*
  * If the reader has given up on a slow sink, the next session would stall at the same place. So
- * what the sink has taken is committed first.
+ * what the sink has taken is committed first. So is what subscribers have seen already.
  */
 static bool end_with_reader(Loop *loop, Error *error)
 {
-    if (!reader_gave_up(loop->reader) || loop->sequencer.first_unsaved == 0 || commit(loop, error))
+    bool keeps = reader_gave_up(loop->reader) || is_at_least_once(&loop->session->config->sink);
+
+    if (!keeps || loop->sequencer.first_unsaved == 0 || commit(loop, error))
         *error = *reader_error(loop->reader);
     return false;
 }
@@ -407,8 +418,12 @@ static bool turn(Loop *loop, Error *error)
 {
     Millis deadline = next_deadline(loop);
     Packet packet;
-    Taken taken = queue_take(reader_queue(loop->reader), &packet, deadline);
+    Taken taken;
 
+    /* The lock has gone with the connection, and nothing else would keep us from a successor. */
+    if (is_at_least_once(&loop->session->config->sink) && reader_has_failed(loop->reader))
+        return end_with_reader(loop, error);
+    taken = queue_take(reader_queue(loop->reader), &packet, deadline);
     if (taken == TAKEN_END)
         return end_with_reader(loop, error);
     if (taken == TAKEN_PACKET && !handle_packet(loop, &packet, error))

@@ -63,6 +63,7 @@ struct Reader {
     atomic_bool closing;
     atomic_bool at_work; /* a sign of life from the publishing thread, apart from the queue */
     atomic_bool gave_up;
+    atomic_bool has_failed; /* The thread writes nothing after it has set this. */
     atomic_bool expects_pause;
 
     /* The reading thread's own, until it has ended the queue. */
@@ -288,6 +289,7 @@ static void *run(void *context)
         metrics_note_disconnect();
         if (reader->gave_up)
             log_warning("%s", reader->error.message);
+        reader->has_failed = true;
     }
     queue_end(reader->queue);
     return NULL;
@@ -363,6 +365,11 @@ void reader_expect_pause(Reader *reader, bool expected)
 const Error *reader_error(const Reader *reader)
 {
     return &reader->error;
+}
+
+bool reader_has_failed(const Reader *reader)
+{
+    return reader->has_failed;
 }
 
 bool reader_gave_up(const Reader *reader)

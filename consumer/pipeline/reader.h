@@ -29,7 +29,10 @@ void reader_note_activity(Reader *reader);
 /* Says whether such a pause may begin soon, and outlast source.timeout. */
 void reader_expect_pause(Reader *reader, bool expected);
 
-/* After TAKEN_END, these say why the queue ended, and whether that was for a slow sink. */
+/* Returns whether the thread has ended in an error, although the queue may still have packets. */
+bool reader_has_failed(const Reader *reader);
+
+/* After that or TAKEN_END, these say why the queue ended, and whether that was for a slow sink. */
 const Error *reader_error(const Reader *reader);
 bool reader_gave_up(const Reader *reader);
 

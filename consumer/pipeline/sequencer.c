@@ -268,6 +268,10 @@ bool sequencer_add_copied(Sequencer *sequencer, Event *event, Error *error)
 {
     if (sequencer_has_begun_sending(sequencer))
         event->id = sequencer->latest;
+    else if (sequencer->in_transaction && position_may_repeat(&sequencer->state->position))
+        /* A predecessor may have sent events at any position before this transaction. */
+        event->id.commit_lsn =
+            lsn_max(sequencer->state->position.lsn, sequencer->transaction.id.commit_lsn - 1);
     else
         event->id.commit_lsn = sequencer->state->position.lsn;
     if (event->op == OP_SCHEMA)

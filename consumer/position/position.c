@@ -1,5 +1,8 @@
 #include "position/position.h"
 
+/* An owner takes one number for each chunk and mark, and never this many between two commits. */
+enum { UNSTORED_SNAPSHOT_NUMBERS = 1 << 24 };
+
 void position_reset(Position *position, uint32_t epoch, Lsn lsn)
 {
     *position = (Position){.epoch = epoch, .lsn = lsn};
@@ -11,6 +14,8 @@ void position_open_epoch(Position *position, uint32_t epoch)
     position->epoch = epoch;
     position->split_lsn = position->split_ordinal = 0;
     position->last_commit = (LastCommit){0};
+    position->is_at_least_once = false;
+    position->repeats_until = 0;
 }
 
 /* A state of 0.1.0 has no filter, but its selection's hash covers the same options. */
@@ -40,11 +45,25 @@ static void carry_last_commit_over(Position *position, const OptionHashes *optio
     position->last_commit.selection = options->selection;
 }
 
+/*
+ * An owner with no transactions may have published more than it has stored. But it could not read
+ * past the end of WAL, since its session on the server has ended before ours got the lock.
+ */
+static void allow_for_unstored_events(Position *position, const Server *server)
+{
+    if (position->is_at_least_once)
+        position->snapshot_sequence += UNSTORED_SNAPSHOT_NUMBERS;
+    if (position->is_at_least_once || position->repeats_until > server->wal_end)
+        position->repeats_until = server->wal_end;
+}
+
 void position_bind(Position *position, const Binding *binding, Lsn lsn)
 {
     const Server *server = binding->server;
 
     carry_last_commit_over(position, &binding->options, lsn);
+    allow_for_unstored_events(position, server);
+    position->is_at_least_once = binding->is_at_least_once;
     position->system_id = server->system_id;
     position->timeline = server->timeline;
     position->timeline_start = binding->timeline_start;

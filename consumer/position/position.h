@@ -83,6 +83,8 @@ typedef struct Position {
     Shaping shaping;
     uint64_t snapshot_sequence;
     int64_t request_offset;
+    bool is_at_least_once;
+    Lsn repeats_until;
 } Position;
 
 /* These are the hashes of the same names in source/source.h. */
@@ -100,6 +102,7 @@ typedef struct Binding {
     const char *slot;
     OptionHashes options;
     Owner owner;
+    bool is_at_least_once;
 } Binding;
 
 /* Forgets everything, for a pipeline that begins at `lsn`, or with 0 for one that is dropped. */
@@ -128,6 +131,12 @@ void position_pass_requests(Position *position, int64_t offset);
 
 void position_set_tracking(Position *position, Tracking tracking);
 void position_set_shaping(Position *position, Shaping shaping);
+
+/* Whether an earlier owner may have published events that lie beyond the position. */
+static inline bool position_may_repeat(const Position *position)
+{
+    return position->lsn < position->repeats_until;
+}
 
 #define ALL_PUBLISHED UINT64_MAX
 

@@ -28,7 +28,6 @@ enum { LEAST_RENEWAL_INTERVAL = 200 };
  */
 enum { MAX_REMAINS = 10000, MAX_UNUSED_NUMBERINGS = 10000 };
 
-#define POSITION_KEY "position"
 #define TABLE_KEY_PREFIX "table/"
 #define TOPIC_KEY_PREFIX "topic/"
 #define REMAINS_KEY_PREFIX "remains/"
@@ -70,7 +69,9 @@ static void read_position(const Walferry__V1__Position *stored, Position *positi
                            .lineage_count = stored->lineage_count,
                            .numbering_count = stored->numbering_count,
                            .snapshot_sequence = stored->snapshot_sequence,
-                           .request_offset = stored->request_offset};
+                           .request_offset = stored->request_offset,
+                           .is_at_least_once = stored->is_at_least_once,
+                           .repeats_until = stored->repeats_until};
     print_to(position->database, sizeof(position->database), "%s", stored->database);
     print_to(position->slot, sizeof(position->slot), "%s", stored->slot);
     if (stored->split != NULL) {
@@ -272,7 +273,10 @@ bool state_apply(void *context, Bytes key, Bytes value)
     State *state = context;
     StateStatus status;
 
-    if (key.data == NULL) {
+    if (key.data == NULL && value.data == NULL) {
+        state_free(state);
+        *state = (State){.seal = state->seal};
+    } else if (key.data == NULL) {
         id_map_clear(&state->tables, table_state_free);
         id_map_clear(&state->lineages, free_lineage_item);
         clear_remains(state);
@@ -594,6 +598,8 @@ static bool pack_position(State *state, bool whole, Buffer *out, Error *error)
     stored.tracking = &tracking;
     stored.snapshot_sequence = position->snapshot_sequence;
     stored.request_offset = position->request_offset;
+    stored.is_at_least_once = position->is_at_least_once;
+    stored.repeats_until = position->repeats_until > position->lsn ? position->repeats_until : 0;
     stored.dropped = state->status == STATE_DROPPED;
     stored.lineage_count = position->lineage_count;
     stored.numbering_count = position->numbering_count;
@@ -747,16 +753,13 @@ static void forget_oldest_numberings(State *state)
     free(all);
 }
 
-static bool write_changed_numberings(State *state, Buffer *value, StateWriter write, void *context,
-                                     Error *error)
+bool state_write_numberings(State *state, StateWriter write, void *context, Error *error)
 {
     NameMap *changed = &state->numberings.changed;
-    char ***names;
+    char ***names = (char ***)name_map_items(changed);
+    Buffer value = {0};
     bool ok = true;
 
-    if (changed->count > 0)
-        forget_oldest_numberings(state);
-    names = (char ***)name_map_items(changed);
     for (size_t i = 0; ok && i < changed->count; i++) {
         Numbering *numbering = (Numbering *)numberings_find(&state->numberings, *names[i]);
         Walferry__V1__State stored = WALFERRY__V1__STATE__INIT;
@@ -764,12 +767,13 @@ static bool write_changed_numberings(State *state, Buffer *value, StateWriter wr
 
         stored.numberings = &numbering;
         stored.n_numberings = numbering != NULL;
-        pack(&stored, value);
-        ok = write(context, bytes_of(key), numbering != NULL ? buffer_bytes(value) : (Bytes){0},
+        pack(&stored, &value);
+        ok = write(context, bytes_of(key), numbering != NULL ? buffer_bytes(&value) : (Bytes){0},
                    error);
         free(key);
     }
     free(names);
+    buffer_free(&value);
     name_map_clear(changed);
     state->position.numbering_count = (uint32_t)state->numberings.items.count;
     return ok;
@@ -806,13 +810,15 @@ bool state_write(State *state, bool whole, StateWriter write, void *context, Err
         ok = write_changed_remains(state, &value, NULL, context, error);
     } else {
         renew_if_due(state);
+        if (state->numberings.changed.count > 0)
+            forget_oldest_numberings(state);
         /* The topics go first, so that the loss of one is never stored without its tables' drift.
          */
         ok = write_changed_topics(state, &value, write, context, error) &&
              write_changed_ids(state, &state->changed, &value, write, context, error) &&
              write_changed_ids(state, &state->changed_lineages, &value, write, context, error) &&
              write_changed_remains(state, &value, write, context, error) &&
-             write_changed_numberings(state, &value, write, context, error);
+             state_write_numberings(state, write, context, error);
     }
     state->position.table_count = (uint32_t)state->tables.count;
     state->position.lineage_count = (uint32_t)state->lineages.count;

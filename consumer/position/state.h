@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/map.h"
+#include "config/topics.h"
 #include "event/numberings.h"
 #include "position/position.h"
 #include "position/remains.h"
@@ -95,8 +96,6 @@ const TableState *state_next_stale(const State *state, uint32_t id);
 /* Whether anything but the position waits to be written. */
 bool state_has_changes(const State *state);
 
-typedef bool (*StateWriter)(void *context, Bytes key, Bytes value, Error *error);
-
 /*
  * Writes the position and what has changed as records, or if `whole` everything as one record.
  *
@@ -105,6 +104,10 @@ typedef bool (*StateWriter)(void *context, Bytes key, Bytes value, Error *error)
  */
 bool state_write(State *state, bool whole, StateWriter write, void *context,
                  Error *error) MUST_CHECK;
+
+/* Writes only the numberings that have changed. They may be stored ahead of the position. */
+bool state_write_numberings(State *state, StateWriter write, void *context,
+                            Error *error) MUST_CHECK;
 
 void state_free(State *state);
 

@@ -7,6 +7,7 @@
  * as six pieces of at most 512 kB. The table's topic then gets a record with the row's own key, so
  * that it keeps its place among that key's records, and with a stub that gives the first piece's
  * offset. All seven are in one Kafka transaction, so no subscriber sees a stub without its pieces.
+ * With no transactions, the stub is sent only once the pieces are stored.
  */
 #include "record/writer.h"
 
@@ -67,6 +68,9 @@ static bool encode(Encoder *encoder, const Encoding *encoding, Encoded *out, Rec
     encoded_reset(out);
     if (!(encoding->is_bare ? bare_encode : encoder->format->encode)(encoder, encoding, out, error))
         return false;
+    if (encoder->fields.store != NULL && encoder->fields.numberings->changed.count > 0 &&
+        !encoder->fields.store(encoder->fields.context, error))
+        return false;
     if (encoding->key == KEY_NONE)
         record->key = (Bytes){0};
     else /* An empty key is still a key, so its data must not be NULL. */
@@ -112,6 +116,8 @@ static bool send_pieces(RecordWriter *writer, const Event *event, const Record *
     Event carrier = make_carrier(event, OP_PIECE, &piece.base);
     Encoding encoding = {.event = &carrier, .key = KEY_NONE, .value_limit = SIZE_MAX};
     Encoded encoded = {0};
+    bool awaits_last = is_at_least_once(writer->encoder.config);
+    int64_t offset = 0;
     size_t piece_size;
     bool ok = true;
 
@@ -138,10 +144,17 @@ static bool send_pieces(RecordWriter *writer, const Event *event, const Record *
                       LSN_PARTS(event->id.commit_lsn), (unsigned long long)event->id.ordinal,
                       event->id.part, piece.index);
         record.key = buffer_bytes(&encoded.key);
-        ok = ok && writer->sink->ops->send(writer->sink, &record, done == 0 ? &large->offset : NULL,
-                                           error);
+        ok = ok &&
+             writer->sink->ops->send(
+                 writer->sink, &record,
+                 done == 0 || (awaits_last && done + size == whole.size) ? &offset : NULL, error);
+        large->offset = done == 0 ? offset : large->offset;
     }
     encoded_free(&encoded);
+    if (ok && awaits_last && large->pieces > 0 && offset != large->offset + large->pieces - 1)
+        return fail(error, ERROR_TRANSIENT,
+                    "other records have come between the pieces of a large one in \"%s\"",
+                    topic->name);
     return ok;
 }
 

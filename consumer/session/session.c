@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "config/registry.h"
+#include "observe/log.h"
 #include "position/guard.h"
 #include "session/slot_creation.h"
 #include "snapshot/plan.h"
@@ -135,9 +136,21 @@ static bool put_state(void *context, Bytes key, Bytes value, Error *error)
 bool session_commit(Session *session, Error *error)
 {
     Sink *sink = session->sink;
+    State *state = &session->state;
+    bool is_renewal = sink->wants_renewal || state->writes_until_renewal == 0;
 
-    return state_write(&session->state, sink->whole_state, put_state, sink, error) &&
-           sink->ops->commit(sink, error);
+    if (is_renewal)
+        state->writes_until_renewal = 0;
+    return state_write(state, sink->whole_state, put_state, sink, error) &&
+           sink->ops->commit(sink, is_renewal, error);
+}
+
+static bool store_numberings(void *context, Error *error)
+{
+    Session *session = context;
+
+    return state_write_numberings(&session->state, put_state, session->sink, error) &&
+           session->sink->ops->commit(session->sink, false, error);
 }
 
 static uint64_t find_origin(void *context, const Table *table)
@@ -164,7 +177,9 @@ FieldStore session_field_store(Session *session)
                         .has_exact_numbers = !session->source.plugin->uses_publication,
                         .context = session,
                         .origin = find_origin,
-                        .refresh = read_numberings};
+                        .refresh = read_numberings,
+                        .store =
+                            is_at_least_once(&session->config->sink) ? store_numberings : NULL};
 }
 
 bool session_probe_registry(const Session *session, Error *error)
@@ -224,7 +239,8 @@ bool session_bind(Session *session, Lsn lsn, Error *error)
                              .timeline_start = span.start,
                              .slot = session->config->source.slot,
                              .options = session_hash_options(session),
-                             .owner = this_process(server)},
+                             .owner = this_process(server),
+                             .is_at_least_once = is_at_least_once(&session->config->sink)},
                   lsn);
     session->state.status = STATE_PRESENT;
     return true;
@@ -275,6 +291,19 @@ static void give_up_sealed_keys(Session *session)
     }
 }
 
+/* These are the things that a predecessor with no transactions may have done and not stored. */
+static void allow_for_unstored_work(Session *session)
+{
+    const Position *stored = &session->state.position;
+
+    plan_assume_copies_began(&session->state);
+    if (stored->timeline != session->server.timeline)
+        log_warning("the server is on a new timeline, and changes of the old one may have been "
+                    "published after " LSN_FORMAT "; if the failover has lost any commit, run "
+                    "`walferry position set` and then `walferry verify --repair`",
+                    LSN_PARTS(stored->lsn));
+}
+
 bool session_begin_at(Session *session, Lsn lsn, TrackingMethod method, Catalog *catalog,
                       Error *error)
 {
@@ -283,6 +312,8 @@ bool session_begin_at(Session *session, Lsn lsn, TrackingMethod method, Catalog 
     uint64_t earlier_selection = last_commit->selection;
     Shaping earlier_shaping = session->state.position.shaping;
 
+    if (session->state.position.is_at_least_once)
+        allow_for_unstored_work(session);
     if (!session_bind(session, lsn, error) || !session_begin_rules(session, error) ||
         !source_read_catalog(&session->source, session->connection, catalog, error))
         return false;

@@ -67,7 +67,8 @@ static void note_partitions(Session *session, const TopicState *known, int32_t p
 static void note_landing(Session *session, const TopicState *known, int32_t partition,
                          int64_t offset)
 {
-    int64_t end = offset + 2; /* the record, and the marker that ends its transaction */
+    /* A marker follows the record, if it is in a transaction. */
+    int64_t end = offset + (is_at_least_once(&session->config->sink) ? 1 : 2);
     TopicState *changed;
 
     if (known->least_end > 0 && partition != known->used_partition)

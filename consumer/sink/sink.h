@@ -79,7 +79,7 @@ typedef struct SinkOps {
     bool (*read_requests)(Sink *sink, int64_t *offset, StateVisitor visit, void *context,
                           Error *error);
 
-    /* Fences any predecessor. It must be called before any of the operations below. */
+    /* Fences any predecessor, if the sink can. It must be called before the operations below. */
     bool (*take_over)(Sink *sink, Error *error);
 
     /*
@@ -114,7 +114,9 @@ typedef struct SinkOps {
     bool (*send)(Sink *sink, const Record *record, int64_t *offset, Error *error);
 
     bool (*put_state)(Sink *sink, Bytes key, Bytes value, Error *error);
-    bool (*commit)(Sink *sink, Error *error);
+
+    /* `is_renewal` says that the records put since the last commit are the complete state. */
+    bool (*commit)(Sink *sink, bool is_renewal, Error *error);
 
     /* Abandons what has not been committed. */
     void (*close)(Sink *sink);
@@ -125,6 +127,7 @@ struct Sink {
     char *state_location;   /* for messages */
     bool keyed;             /* false if keys and tombstones would be thrown away */
     bool whole_state;       /* it keeps one state record, not one for each key */
+    bool wants_renewal;     /* the next commit should repeat the complete state */
     Millis max_open;        /* commit within this long of the first send; known after take_over() */
     Millis survey_interval; /* known after take_over(); 0 if the sink has no topics to survey */
 

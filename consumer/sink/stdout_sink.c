@@ -192,7 +192,7 @@ static bool read_state(Sink *base, StateVisitor visit, void *context, bool *sett
 
     *settled = true;
     if (ok && exists)
-        (void)visit(context, (Bytes){0}, buffer_bytes(&content));
+        (void)visit(context, (Bytes){0}, content.size > 0 ? buffer_bytes(&content) : bytes_of(""));
     buffer_free(&content);
     return ok;
 }
@@ -298,10 +298,11 @@ static bool put_state(Sink *base, Bytes key, Bytes value, Error *error)
     return true;
 }
 
-static bool commit(Sink *base, Error *error)
+static bool commit(Sink *base, bool is_renewal, Error *error)
 {
     StdoutSink *sink = (StdoutSink *)base;
 
+    (void)is_renewal; /* The file always holds the complete state. */
     if (!write_lines(sink, error))
         return false;
     if (sink->state_file[0] == '\0')

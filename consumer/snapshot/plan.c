@@ -135,3 +135,21 @@ bool plan_add_repair(State *state, uint32_t table_id, Bytes keys)
     buffer_add(&state_change_table(state, table->id)->rereads, keys.data, keys.size);
     return true;
 }
+
+/* The hash is one that no description has, so the table's next row still brings its schema. */
+void plan_assume_copies_began(State *state)
+{
+    TableState *table;
+
+    for (uint32_t id = 0; (table = id_map_next(&state->tables, id)) != NULL; id = table->id) {
+        Outline *outline = table->copy.pending ? table_state_outline(table) : NULL;
+
+        if (outline == NULL)
+            continue;
+        table = state_change_table(state, table->id);
+        table->schema_hash = table->schema_hash != 0 ? table->schema_hash : 1;
+        table->is_bare = false;
+        table->copy.began_whole |= outline->n_key == 0;
+        message_free(outline);
+    }
+}

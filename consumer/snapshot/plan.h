@@ -47,4 +47,7 @@ Request *request_decode(Bytes encoded);
 /* Adds the keys of a repair to those that are read again. Returns false if there is no room. */
 bool plan_add_repair(State *state, uint32_t table_id, Bytes keys) MUST_CHECK;
 
+/* Has each table whose copy is due count as one of which some rows have been published. */
+void plan_assume_copies_began(State *state);
+
 #endif

@@ -99,11 +99,8 @@ void digest_event(Verification *verification, const Event *event, Digest *digest
     Target *target =
         table != NULL ? targets_look_up(verification, table->schema, table->name) : NULL;
 
-    *digest = (Digest){.target = target,
-                       .op = event->op,
-                       .keyless = event->keyless,
-                       .lsn = event->id.commit_lsn,
-                       .ordinal = event->id.ordinal};
+    *digest =
+        (Digest){.target = target, .op = event->op, .keyless = event->keyless, .id = event->id};
     if (target == NULL)
         return;
     digest->leaf = leaf_name_hash(table_names(table));
@@ -189,8 +186,11 @@ static bool digest_view(Verification *verification, const json_t *view, TableNam
 
     *digest = (Digest){.keyless = json_is_true(json_object_get(view, "keyless")),
                        .leaf = leaf_name_hash(names),
-                       .ordinal = (uint64_t)json_integer_value(json_object_get(view, "ordinal"))};
-    if (*text_of(view, "op") == '\0' || !lsn_parse(text_of(view, "commit_lsn"), &digest->lsn))
+                       .id.epoch = (uint32_t)json_integer_value(json_object_get(view, "epoch")),
+                       .id.ordinal = (uint64_t)json_integer_value(json_object_get(view, "ordinal")),
+                       .id.part = (uint32_t)json_integer_value(json_object_get(view, "part"))};
+    if (*text_of(view, "op") == '\0' ||
+        !lsn_parse(text_of(view, "commit_lsn"), &digest->id.commit_lsn))
         return false;
     if (!op_from_name(bytes_of(text_of(view, "op")), &digest->op))
         return true; /* A subscriber skips what a later release has added. */

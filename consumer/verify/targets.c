@@ -133,6 +133,7 @@ static bool shape_leaf(Verification *verification, Leaf *leaf, Error *error)
     }
     leaf->published_hash = published->hash;
     leaf->is_keyed = published->key_count > 0;
+    target->has_keyless_leaf |= !leaf->is_keyed;
     leaf->has_derived_key = shape->has_derived_key;
     target->keys_repeat |= published->key_may_repeat && table->key_count > 0;
     if (published->is_outbox)

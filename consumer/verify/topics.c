@@ -49,7 +49,7 @@ static bool find_partitions(TopicReader *reader, KafkaClient *client, Error *err
     PartitionList *next = rd_kafka_topic_partition_list_new(1);
     bool has_state;
     PartitionList *all = partitions_find(client, NULL, &has_state, error);
-    Moment *latest = xcalloc(all != NULL ? (size_t)all->cnt : 0, sizeof(Moment));
+    Cursor *latest = xcalloc(all != NULL ? (size_t)all->cnt : 0, sizeof(Cursor));
     bool ok = all != NULL;
 
     for (int i = 0; ok && i < all->cnt; i++) {
@@ -136,12 +136,40 @@ static Mark *obtain_mark(Target *target, uint32_t leaf, int32_t partition)
 /* A tombstone has no identity, and a later epoch can have a lower one, so time never goes back. */
 static Moment advance(Verification *verification, Moment *latest, const Digest *digest)
 {
-    uint32_t ordinal = digest->ordinal < LATE_ORDINAL ? (uint32_t)digest->ordinal : LATE_ORDINAL;
+    uint32_t ordinal =
+        digest->id.ordinal < LATE_ORDINAL ? (uint32_t)digest->id.ordinal : LATE_ORDINAL;
 
-    if (digest->lsn > latest->lsn || (digest->lsn == latest->lsn && ordinal > latest->ordinal))
-        *latest = (Moment){.lsn = digest->lsn, .ordinal = ordinal};
+    if (digest->id.commit_lsn > latest->lsn ||
+        (digest->id.commit_lsn == latest->lsn && ordinal > latest->ordinal))
+        *latest = (Moment){.lsn = digest->id.commit_lsn, .ordinal = ordinal};
     latest->order = ++verification->records;
     return *latest;
+}
+
+static bool is_above(EventId a, EventId b)
+{
+    if (a.epoch != b.epoch)
+        return a.epoch > b.epoch;
+    if (a.commit_lsn != b.commit_lsn)
+        return a.commit_lsn > b.commit_lsn;
+    return a.ordinal != b.ordinal ? a.ordinal > b.ordinal : a.part > b.part;
+}
+
+/*
+ * A subscriber of a keyless table has to drop what sink.delivery = at_least_once repeats, where the
+ * layout has identities. Those of a keyed table need not, so its repeats count.
+ */
+static bool is_dropped_repeat(const Verification *verification, EventId *highest,
+                              const Digest *digest)
+{
+    const Layout *layout = verification->format->layout;
+
+    if (layout->only_changes || layout->is_flat || digest->id.commit_lsn == 0)
+        return false;
+    if (!is_above(digest->id, *highest))
+        return digest->target != NULL && digest->target->has_keyless_leaf;
+    *highest = digest->id;
+    return false;
 }
 
 static void read_headers(const rd_kafka_message_t *message, Headers *out)
@@ -258,7 +286,9 @@ static bool take(TopicReader *reader, const rd_kafka_message_t *message, int ind
         only->shares_topic |= message->payload != NULL;
         digest.target = only->shares_topic || message->key == NULL ? NULL : only;
     }
-    moment = advance(verification, &verification->latest[index], &digest);
+    if (is_dropped_repeat(verification, &verification->latest[index].highest, &digest))
+        return true;
+    moment = advance(verification, &verification->latest[index].moment, &digest);
     if (digest.target == NULL || strcmp(digest.target->topic, topic) != 0)
         return true;
     /* Under this layout a truncate comes once, and is meant for every partition. */

@@ -44,6 +44,12 @@ typedef struct Moment {
     uint32_t ordinal;
 } Moment;
 
+/* How far a partition has been read. */
+typedef struct Cursor {
+    Moment moment;
+    EventId highest;
+} Cursor;
+
 typedef struct Target Target;
 
 /* A table that holds rows of a target. */
@@ -107,6 +113,7 @@ struct Target {
      * of the columns of the table's own key.
      */
     bool keys_repeat;
+    bool has_keyless_leaf;
     IdMap leaves; /* It has none only if it has a `problem`. */
     IdMap tenures;
     bool keeps_all; /* No row that only the topic has is wrong, since deletes are left out. */
@@ -135,8 +142,7 @@ typedef struct Digest {
     Op op;
     bool keyless;
     uint32_t leaf; /* as Leaf.name */
-    Lsn lsn;
-    uint64_t ordinal;
+    EventId id;
     uint64_t identity; /* that hash under Target.keys_repeat, and 0 for a tombstone */
     uint32_t *before;  /* slots; only for a keyless row that has an old image, else NULL */
     uint32_t *after;
@@ -171,7 +177,7 @@ typedef struct Verification {
     Ledger *ledger;
     Buffer key;          /* of the entry at hand, if it is not the Kafka key */
     PartitionList *next; /* the offset to go on from, for each partition that has been read */
-    Moment *latest;      /* for each of those */
+    Cursor *latest;      /* for each of those */
     uint64_t records;
     uint8_t round;
     uint64_t window; /* the `order` with which the round's window starts */

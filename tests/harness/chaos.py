@@ -9,7 +9,7 @@ from typing import Any
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from .chaos_load import Load, MarkProxy
-from .chaos_watch import Recoveries, StateFollower, takes_writes
+from .chaos_watch import HEAD_KEY, Recoveries, StateFollower, takes_writes
 from .daemon import Daemon
 from .kafka import Kafka
 from .pipeline import Pipeline
@@ -98,6 +98,14 @@ class Chaos:
         transport = f"source.transport={seat.transport}"
         seat.daemon = self.pipeline.spawn("run", "--dsn", dsn, "--set", transport)
 
+    def request_copy(self, table: str, truncates: bool) -> None:
+        """The command tries only once, and a broker may still be on its way back."""
+        options = ["--truncate"] if truncates else []
+        self.wait(
+            lambda: self.pipeline.command("snapshot", table, *options, expect=None).returncode == 0,
+            "a snapshot request to be taken",
+        )
+
     def kill(self, seat: Seat) -> None:
         seat.daemon.require_running()
         seat.daemon.kill()
@@ -158,5 +166,5 @@ class Chaos:
 
     def _cleaner_has_run(self) -> bool:
         with closing(self.pipeline.kafka.scan(self._state_topic, settle=False)) as records:
-            oldest = next(record for record in records if record.key == b"position")
+            oldest = next(r for r in records if r.key == b"position" or HEAD_KEY.fullmatch(r.key))
         return oldest.offset > self.state.first_offset

@@ -69,6 +69,10 @@ class Faults:
             in_split = number % SPLIT_EVERY == 1
             if in_split:
                 self._begin_split()
+            elif self._chaos.load.copied_tables:
+                table = self._random.choice(self._chaos.load.copied_tables)
+                self._chaos.request_copy(table, truncates=self._random.random() < 0.5)
+                self._let_pass(0, 1.5)
             owner = self._chaos.owner()
             title = f"fault {number}: {kind}, {owner.transport}" + ", in a split" * in_split
             print(f"{time.strftime('%X')} {title}, {owner.daemon.log_path.name}", flush=True)
@@ -146,8 +150,11 @@ class Faults:
         for link in links:
             link.delay(0)
 
-    def delay_commit(self, _: Seat) -> None:
-        """A commit request outlives its connection, and arrives inside a later transaction."""
+    def delay_commit(self, owner: Seat) -> None:
+        """A commit request outlives its connection, and arrives inside a later transaction.
+
+        With no transactions it is a batch of records, which arrives after a successor's.
+        """
         chaos = self._chaos
         chaos.hold_at(None)
         for proxy in self._proxies:
@@ -155,6 +162,8 @@ class Faults:
         chaos.wait(lambda: any(proxy.caught for proxy in self._proxies), "a commit request")
         for proxy in self._proxies:
             proxy.catch_commit(False)
+        if chaos.pipeline.is_at_least_once:
+            chaos.replace(owner)
         self._recover()
 
         def written() -> int:

@@ -37,19 +37,43 @@ COMMIT;
 \endif
 """
 
+# These have rows from the start, which only a copy can bring.
+_COPIED_SCHEMA = """
+    CREATE TABLE stock (id bigint PRIMARY KEY, version bigint);
+    CREATE TABLE tally (id bigint, version bigint);
+    ALTER TABLE tally REPLICA IDENTITY FULL;
+    INSERT INTO stock SELECT g, 0 FROM generate_series(1, 1000) g;
+    INSERT INTO tally SELECT g, 0 FROM generate_series(1, 200) g"""
+
+_COPIED_SCRIPT = r"""
+\set row random(1, 1000)
+\if :kind < 4
+DELETE FROM stock WHERE id = :row;
+\else
+INSERT INTO stock VALUES (:row, nextval('versions'))
+    ON CONFLICT (id) DO UPDATE SET version = excluded.version;
+\endif
+\if :row <= 200
+UPDATE tally SET version = nextval('versions') WHERE id = :row;
+\endif
+"""
+
 
 class Load:
     """Light on purpose: what matters is that every fault finds work in hand."""
 
-    def __init__(self, db: Database, seed: int, seconds: int) -> None:
+    def __init__(self, db: Database, seed: int, seconds: int, with_copies: bool = False) -> None:
         self._db = db
         self._random = random.Random(seed)
         self._seconds = seconds
         self._script = db.server.folder / "chaos.sql"
-        self._script.write_text(_SCRIPT)
+        self._script.write_text(_SCRIPT + _COPIED_SCRIPT * with_copies)
+        self.copied_tables = ["stock", "tally"] if with_copies else []
         self._batches = 0
         self.process: Process | None = None
         db.sql(_SCHEMA)
+        if with_copies:
+            db.sql(_COPIED_SCHEMA)
 
     def start(self) -> None:
         self.process = self._db.start_pgbench(

@@ -1,19 +1,22 @@
 """What the chaos suite observes. It goes past the proxies, so no broken link holds it up."""
 
 import logging
+import re
 import time
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from .daemon import Daemon
 from .kafka import Kafka
 from .ports import HOST
 from .protos import state_pb2
+
+HEAD_KEY = re.compile(rb"set/(\d+)")
 
 _MIN_IN_SYNC = 2
 _LOGGER = logging.getLogger("kafka")
@@ -26,6 +29,7 @@ class StateFollower:
         self.splits: set[int] = set()  # the commit LSNs of transactions published in parts
         self.first_offset: int | None = None  # of a position, which later ones make obsolete
         self._position = state_pb2.Position()
+        self._fence = 0
         # This client's own recovery counts as the daemons', so it retries eagerly.
         self._consumer = Consumer(
             {
@@ -51,8 +55,9 @@ class StateFollower:
 
     def position(self) -> Any:
         while (message := self._consumer.poll(0)) is not None:
-            if message.error() or message.key() != b"position":
-                continue  # the client mends its own connections
+            # The client mends its own connections.
+            if message.error() or not self._holds_position(message):
+                continue
             stored = state_pb2.Stored.FromString(message.value())
             latest = state_pb2.State.FromString(stored.state).position
             assert latest.lsn >= self._position.lsn, f"went back from {self._position} to {latest}"
@@ -62,6 +67,14 @@ class StateFollower:
             if latest.split.commit_lsn:
                 self.splits.add(latest.split.commit_lsn)
         return self._position
+
+    def _holds_position(self, message: Message) -> bool:
+        """A set's head counts unless a later claim has written its fence."""
+        if message.key() == b"fence":
+            self._fence = message.offset()
+        head = HEAD_KEY.fullmatch(message.key())
+        is_current = message.key() == b"position" or (head and int(head[1]) >= self._fence)
+        return bool(is_current and message.value())
 
 
 def takes_writes(kafka: Kafka, in_sync: int = _MIN_IN_SYNC) -> bool:
@@ -77,7 +90,8 @@ def takes_writes(kafka: Kafka, in_sync: int = _MIN_IN_SYNC) -> bool:
     admin = AdminClient({"bootstrap.servers": address, "logger": _LOGGER, "log_level": 0})
     with suppress(KafkaException):
         topics = admin.list_topics(timeout=1).topics
-        return "__transaction_state" in topics and all(
+        has_log = "__transaction_state" in topics or bool(kafka.nodes[0].proxy.gaps)
+        return has_log and all(
             p.leader in live and len(p.isrs) >= in_sync and live.keys() >= set(p.isrs)
             for topic in topics.values()
             for p in topic.partitions.values()

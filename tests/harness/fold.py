@@ -25,6 +25,23 @@ def check_order(records: Iterable[Record]) -> None:
         last[place] = record
 
 
+def drop_repeats(records: Iterable[Record]) -> list[Record]:
+    """Do what the manual tells a subscriber of sink.delivery = at_least_once to do.
+
+    A streamed change that is dropped must equal one that was kept with its identity.
+    """
+    highest: dict[tuple[str, int], tuple[int, ...]] = {}
+    kept: dict[tuple[str, int, tuple[int, ...]], Record] = {}
+    for record in (r for r in records if not r.is_tombstone):
+        place = (record.topic, record.partition)
+        if record.identity > highest.get(place, ()):
+            highest[place] = record.identity
+            kept[(*place, record.identity)] = record
+        elif record.event.xid and (first := kept.get((*place, record.identity))):
+            assert (first.key, first.value) == (record.key, record.value), f"{first} and {record}"
+    return list(kept.values())
+
+
 def fold(records: Iterable[Record]) -> list[Row]:
     """The rows that the table holds after these records, in no particular order.
 

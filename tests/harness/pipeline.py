@@ -8,7 +8,7 @@ from typing import Any
 
 from .daemon import Daemon, json_lines, run_walferry
 from .database import Database
-from .fold import fold
+from .fold import drop_repeats, fold
 from .lifetime import Resource
 from .records import Record
 from .topics import Topics
@@ -42,6 +42,10 @@ class Pipeline(Resource):
     @property
     def prefix(self) -> str:
         return str(self.settings.get("sink.topic_prefix", self.slot))
+
+    @property
+    def is_at_least_once(self) -> bool:
+        return self.settings.get("sink.delivery") == "at_least_once"
 
     def topic(self, table: str) -> str:
         """The topic of `table` or `schema.table`, for names that need no escaping."""
@@ -102,8 +106,12 @@ class Pipeline(Resource):
         assert waiter.wait() == 0, f"walferry wait failed:\n{waiter.log}"
 
     def records(self, table: str) -> list[Record]:
-        """A table's topic, with tombstones, and large records joined. Call `wait` first."""
-        return self.kafka.join_large(self.kafka.read(self.topic(table)))
+        """A table's topic, with tombstones, and large records joined. Call `wait` first.
+
+        Where records can be repeated, those and the tombstones are left out.
+        """
+        records = self.kafka.join_large(self.kafka.read(self.topic(table)))
+        return drop_repeats(records) if self.is_at_least_once else records
 
     def events(self, table: str) -> list[Any]:
         """A table's Events, by partition and offset. Call `wait` first."""

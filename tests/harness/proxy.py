@@ -4,6 +4,7 @@ import queue
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from .lifetime import Resource
@@ -11,6 +12,8 @@ from .ports import HOST, reserve_port
 
 # The most reads that a delay line holds. Like a TCP window, this limit slows a fast sender.
 _WINDOW = 256
+
+Filter = Callable[[bytes], bytes]
 
 
 class _DelayLine:
@@ -103,9 +106,12 @@ class Proxy(Resource):
                 if self._refusing:
                     return
                 self._sockets |= {client, server}
-            replies = threading.Thread(target=self._pump, args=(server, client), daemon=True)
+            on_request, on_reply = self._make_filters()
+            replies = threading.Thread(
+                target=self._pump, args=(server, client, on_reply), daemon=True
+            )
             replies.start()
-            self._pump(client, server)
+            self._pump(client, server, on_request)
             replies.join()
             with self._lock:
                 self._sockets -= {client, server}
@@ -113,13 +119,18 @@ class Proxy(Resource):
     def _inspect(self, data: bytes) -> None:
         """A subclass may block here, or raise OSError to cut this connection."""
 
-    def _pump(self, source: socket.socket, sink: socket.socket) -> None:
+    def _make_filters(self) -> tuple[Filter, Filter]:
+        """A subclass may change what one connection carries: its requests, and its replies."""
+        return bytes, bytes
+
+    def _pump(self, source: socket.socket, sink: socket.socket, change: Filter) -> None:
         # Once a delay line exists, all data goes through it, so that the order is kept.
         line = None
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
                 self._inspect(data)
+                data = change(data)
                 if self._rewriting:
                     data = data.replace(*self._rewriting)
                 self._flowing.wait()
