@@ -5,6 +5,7 @@
 #include "base/journal.h"
 #include "cli/arguments.h"
 #include "observe/log.h"
+#include "service/first_process.h"
 #include "service/reload.h"
 #include "service/signals.h"
 
@@ -40,11 +41,17 @@ static const Command commands[] = {
 };
 
 /*
- * A reload that is asked for just after the start must not kill the daemon. The loader runs this
- * before the libraries' constructors, and nothing of ours can run earlier.
+ * Just after the start, a reload must not kill the daemon, and process 1 must not miss a stop. The
+ * loader runs this before the libraries' constructors, and nothing of ours can run earlier.
  */
+static void prepare_for_signals(void)
+{
+    signals_hold_hangup();
+    first_process_hand_over();
+}
+
 __attribute__((section(".preinit_array"),
-               used)) static void (*const run_first)(void) = signals_hold_hangup;
+               used)) static void (*const run_first)(void) = prepare_for_signals;
 
 /*
  * Opens any of descriptors 0 to 2 that is closed. Otherwise a socket could become descriptor 1 or
