@@ -93,7 +93,7 @@ all-versions:
 		MARKS='($(VERSION_FOLDERS)) and not slow or newer_server'
 
 all-sanitized:
-	@$(MAKE) --no-print-directory test-sanitized MARKS='not (docs or selftest) and not slow'
+	@$(MAKE) --no-print-directory test-sanitized MARKS='not (containers or docs or selftest) and not slow'
 
 all-librdkafka:
 	@$(MAKE) --no-print-directory test-librdkafka \

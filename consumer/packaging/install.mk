@@ -6,7 +6,7 @@ SYSCONFDIR ?= /etc
 UNITDIR ?= $(PREFIX)/lib/systemd/system
 SYSUSERSDIR ?= $(PREFIX)/lib/sysusers.d
 
-.PHONY: install-daemon uninstall-daemon deb-daemon
+.PHONY: install-daemon uninstall-daemon deb-daemon image-root image
 
 PACKAGING := consumer/packaging
 MANUAL = $(shell cd docs && find . -type f ! -path '*/__pycache__/*')
@@ -58,3 +58,13 @@ deb-daemon: $(GEN_SOURCES)
 	@$(MAKE) --no-print-directory install-daemon BUILD=$(DEB_BUILD) DESTDIR=$(DEB_BUILD)/daemon \
 		PREFIX=/usr SYSCONFDIR=/etc $(foreach flag,CFLAGS CPPFLAGS LDFLAGS,$(call DEB_FLAG,$(flag)))
 	$(PACKAGING)/deb.sh walferry $(VERSION) $(DEB_BUILD)/daemon $(PACKAGING)/debian $(BUILD)
+
+# The image holds the package's daemon, which is hardened and stripped.
+RELEASE_NAME = walferry_$(VERSION)_$(shell dpkg --print-architecture)
+
+image-root: deb-daemon
+	rm -rf $(BUILD)/image-root
+	$(PACKAGING)/image-root.sh $(BUILD)/$(RELEASE_NAME).deb $(BUILD)/image-root
+
+image: image-root
+	$(PACKAGING)/image.sh $(BUILD)/image-root $(VERSION) $(BUILD)/$(RELEASE_NAME).oci.tar

@@ -1,4 +1,4 @@
-"""make, as a user runs it, and the packages that it builds."""
+"""make, as a user runs it, and the packages and the image that it builds."""
 
 import fcntl
 import os
@@ -35,17 +35,30 @@ def require_debian_server() -> None:
         pytest.skip("packages are built only for Debian's servers")
 
 
+def _build(target: str, patterns: list[str], folder: Path) -> list[Path]:
+    """Copy the results, since a parallel run may make them anew."""
+    BUILD.mkdir(exist_ok=True)
+    with (BUILD / "deb.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        make(target)
+        newest = (max(BUILD.glob(pattern), key=os.path.getmtime) for pattern in patterns)
+        return [Path(shutil.copy(file, folder)) for file in newest]
+
+
 def build_packages(folder: Path) -> tuple[Path, Path]:
     """Run `make deb`, and copy the daemon's package and the plugin's into `folder`."""
     require_debian_server()
-    with (BUILD / "deb.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        make("deb")
-        daemon, plugin = (
-            Path(shutil.copy(max(BUILD.glob(f"{name}_*.deb"), key=os.path.getmtime), folder))
-            for name in ("walferry", f"postgresql-{server_major()}-walferry")
-        )
+    patterns = ["walferry_*.deb", f"postgresql-{server_major()}-walferry_*.deb"]
+    daemon, plugin = _build("deb", patterns, folder)
     return daemon, plugin
+
+
+def build_image(folder: Path) -> Path:
+    """Run `make image`, and copy its archive into `folder`."""
+    if not shutil.which("dpkg"):
+        pytest.skip("the image is built only on Debian")
+    (archive,) = _build("image", ["walferry_*.oci.tar"], folder)
+    return archive
 
 
 def files_under(root: Path) -> set[str]:

@@ -116,11 +116,12 @@ provision_debian() {
 		set -- "$@" "libclang-rt-$(clang -dumpversion | cut -d. -f1)-dev"
 		;;
 	test | all)
-		set -- "$@" libprotobuf-dev libcmocka-dev openssl git curl man-db lintian systemd
+		set -- "$@" libprotobuf-dev libcmocka-dev openssl git curl man-db lintian systemd \
+			mmdebstrap umoci bubblewrap
 		have javac || set -- "$@" default-jdk-headless
 		have mvn || set -- "$@" maven
-		# A slow test builds the daemon of 0.1.0, which needs inih.
-		[ "$goal" != all ] || set -- "$@" libinih-dev
+		# Slow tests build the daemon of 0.1.0, which needs inih, and the Containerfile.
+		[ "$goal" != all ] || set -- "$@" libinih-dev buildah
 		[ "$goal" != all ] || have go || set -- "$@" golang-go
 		;;
 	esac
