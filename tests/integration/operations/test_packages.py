@@ -1,4 +1,4 @@
-"""The Debian packages. They are inspected and unpacked, never installed on this machine."""
+"""The Debian packages. These tests inspect them, and those in containers/ install them."""
 
 import re
 import shlex
