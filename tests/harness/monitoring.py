@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
+from .lifetime import Service
 from .paths import BUILD
 from .ports import HOST, reserve_port
+from .process import Process
 from .wait import TIMEOUT, wait_until
 
 _LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
@@ -80,3 +83,39 @@ class Endpoint:
         except TimeoutError as error:
             error.add_note(re.sub(r"(?m)^#.*\n|^.*_bucket.*\n", "", self.scrape().text))
             raise
+
+
+class Prometheus(Service):
+    """A real server. `config` is the text of its configuration, and gets scrapes every second."""
+
+    def __init__(self, folder: Path, config: str) -> None:
+        self.http = Endpoint()
+        self._folder = folder
+        self._config = f"global: {{scrape_interval: 1s}}\n{config}"
+        self._process: Process | None = None
+
+    def start(self) -> None:
+        self._folder.mkdir()
+        (self._folder / "prometheus.yml").write_text(self._config)
+        argv = [
+            prometheus_program("prometheus"),
+            f"--config.file={self._folder}/prometheus.yml",
+            f"--storage.tsdb.path={self._folder}/data",
+            f"--web.listen-address={self.http.address}",
+        ]
+        self._process = Process(argv, self._folder / "prometheus.log")
+        self._process.wait_for_log("ready to receive web requests")
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+
+    def query(self, expression: str) -> list[Sample]:
+        status, answer = self.http.request(f"/api/v1/query?{urlencode({'query': expression})}")
+        assert status == 200, f"{expression}: {answer}"
+        return [
+            Sample(
+                series["metric"].pop("__name__", ""), series["metric"], float(series["value"][1])
+            )
+            for series in json.loads(answer)["data"]["result"]
+        ]

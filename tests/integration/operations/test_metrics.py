@@ -1,20 +1,18 @@
 """http.listen: the metrics, the health checks and the alert rules."""
 
-import json
 import re
 import signal
 import socket
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from urllib.parse import quote
 
 import pytest
 
 from harness import Pipeline, wait_until
-from harness.monitoring import Endpoint, Scrape, prometheus_program
+from harness.monitoring import Endpoint, Prometheus, Scrape, prometheus_program
 from harness.paths import ROOT
 from harness.ports import HOST
-from harness.process import Process, run
+from harness.process import run
 
 ALERTS = ROOT / "docs/examples/alerts.yml"
 MANUAL = (ROOT / "docs/operate/monitoring.md").read_text()
@@ -136,7 +134,7 @@ def test_promtool_passes_the_rules_and_each_is_tested_and_described() -> None:
 
 def test_prometheus_scrapes_odd_names_as_text(new_database, new_pipeline, scratch) -> None:
     pipeline = new_pipeline(new_database("SQL_ASCII"))
-    http, prometheus = listening(pipeline), Endpoint()
+    http = listening(pipeline)
     names = {
         r'a"",op=""x""} 1\nwalferry_ready 0': 'a",op="x"} 1\nwalferry_ready 0',
         r"back\\slash\\": "back\\slash\\",
@@ -155,28 +153,10 @@ def test_prometheus_scrapes_odd_names_as_text(new_database, new_pipeline, scratc
 
     (example,) = re.findall(r"```yaml\n(.*?)```", MANUAL, re.S)
     example = example.replace("127.0.0.1:9641", http.address).replace("alerts.yml", str(ALERTS))
-    (scratch / "prometheus.yml").write_text(f"global: {{scrape_interval: 1s}}\n{example}")
-    server = Process(
-        [
-            prometheus_program("prometheus"),
-            f"--config.file={scratch}/prometheus.yml",
-            f"--storage.tsdb.path={scratch}/data",
-            f"--web.listen-address={prometheus.address}",
-        ],
-        scratch / "prometheus.log",
-    )
-
-    def query(expression: str) -> list[dict]:
-        answer = prometheus.request(f"/api/v1/query?query={quote(expression)}")[1]
-        return json.loads(answer)["data"]["result"]
-
-    try:
-        server.wait_for_log("ready to receive web requests")
-        found = wait_until(lambda: query(f"{TABLE_EVENTS} == 1"), "a scrape")
-        assert sorted(series["metric"]["table"] for series in found) == sorted(names.values())
-        assert query('up{job="walferry"} == 1 and walferry_ready == 1')
-    finally:
-        server.kill()
+    with Prometheus(scratch / "prometheus", example) as prometheus:
+        found = wait_until(lambda: prometheus.query(f"{TABLE_EVENTS} == 1"), "a scrape")
+        assert sorted(sample.labels["table"] for sample in found) == sorted(names.values())
+        assert prometheus.query('up{job="walferry"} == 1 and walferry_ready == 1')
 
 
 def test_wal_and_lag_are_reported_while_kafka_is_down(db, private_kafka, new_pipeline) -> None:
