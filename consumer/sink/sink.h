@@ -1,8 +1,8 @@
 /*
  * A sink delivers bytes, and stores the pipeline's state with them. It knows nothing of events.
  *
- * What is sent and stored takes effect at commit, together where the sink can do that. After any
- * failure a sink is good only for close(). Only the publishing thread uses it.
+ * What is sent and stored takes effect by the commit, together where the sink can do that. After
+ * any failure a sink is good only for close(). Only the publishing thread uses it.
  */
 #ifndef WALFERRY_SINK_SINK_H
 #define WALFERRY_SINK_SINK_H

@@ -111,7 +111,7 @@ class Running:
 
 @dataclass(frozen=True)
 class Walferry:
-    """With its default settings, unless a transform is what is measured."""
+    """With its default settings, unless a setting is what is measured."""
 
     name: str
     plugin: str
@@ -166,6 +166,7 @@ WALFERRY = Walferry("walferry", "walferry")
 CARRIERS: list[Carrier] = [
     WALFERRY,
     Walferry("walferry-pgoutput", "pgoutput"),
+    Walferry("walferry-at-least-once", "walferry", settings=(("sink.delivery", "at_least_once"),)),
     Debezium("debezium", exactly_once=False),
     Debezium("debezium-exactly-once", exactly_once=True),
 ]

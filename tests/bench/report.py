@@ -56,4 +56,6 @@ def print_report(results: Results) -> None:
         ("Ten times the rows", ["growth"], _kafka_row),
     ):
         print_table(f"{title}; {_SPREAD}", [row(results, key) for key in results.on(*paths)])
-    print_table("Targets, for walferry exactly once", targets.table(results))
+    print_table(
+        "Targets, for walferry exactly once unless they say otherwise", targets.table(results)
+    )

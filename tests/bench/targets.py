@@ -63,8 +63,8 @@ def _peak_megabytes(results: Results) -> float:
     return max(max(results.values(key, "peak_rss")) for key in keys) / 1e6
 
 
-def _delay(name: str, other: str) -> Figure:
-    return _ratio(_median(name, "latency", "steady"), _median(name, "latency", "steady", other))
+def _delay(name: str, other: str, own: str = "walferry") -> Figure:
+    return _ratio(*(_median(name, "latency", "steady", contender) for contender in (own, other)))
 
 
 def _growth(name: str) -> Figure:
@@ -72,6 +72,7 @@ def _growth(name: str) -> Figure:
 
 
 _ONCE = "debezium-exactly-once"
+_AT_LEAST_ONCE = ("debezium", "walferry-at-least-once")
 
 TARGETS = [
     Target(
@@ -92,6 +93,8 @@ TARGETS = [
     Target("plugin's time, against nothing, socket", _against_nothing("unix"), "at most", 1.4),
     Target("median delay, against Debezium exactly once", _delay("median_ms", _ONCE), "below", 1),
     Target("p99 delay, against Debezium exactly once", _delay("p99_ms", _ONCE), "below", 1),
+    Target("median delay, both at least once", _delay("median_ms", *_AT_LEAST_ONCE), "below", 1),
+    Target("p99 delay, both at least once", _delay("p99_ms", *_AT_LEAST_ONCE), "below", 1),
     Target("p99 delay, against the bare producer", _delay("p99_ms", "bare-producer"), "at most", 2),
     Target("snapshot, against Debezium", _against_debezium("snapshot"), "at least", 5),
     Target(

@@ -1,6 +1,7 @@
 /* Stored records, as keys and values in turn. An empty part is no key, or a tombstone. */
 #include "fuzz.h"
 #include "position/state.h"
+#include "sink/kafka_sets.h"
 #include "walferry/v1/state.pb-c.h"
 
 /* A mutation never keeps a checksum right, so this gives the bytes a right one. */
@@ -65,6 +66,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     State raw = {0};
     State sealed = {0};
+    State of_sets = {0};
+    SetReader sets = {.visit = state_apply, .context = &of_sets};
     Bytes input = {data, size};
     Bytes key = {0};
     Bytes value = {0};
@@ -73,8 +76,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         (void)next_part(&input, &value);
         (void)state_apply(&raw, key, value);
         apply_sealed(&sealed, key, value);
+        if (sets_take_record(&sets, key, value))
+            sets_finish_reading(&sets);
     }
     (void)next_part(&input, &value);
+    sets_finish_reading(&sets);
+    sets_free(&sets);
+    check_and_free(&of_sets);
     check_and_free(&raw);
     check_and_free(&sealed);
     return 0;

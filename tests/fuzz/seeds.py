@@ -211,6 +211,13 @@ def state() -> Iterator[list[bytes]]:
     position = {"system_id": 7, "database": "d", "slot": "s", "lsn": 9, "table_count": 1}
     position |= {"split": {"commit_lsn": 10, "next_ordinal": 2}, "owner": {"id": 1, "name": "o"}}
     tables = [{"id": 5, "schema_hash": 6}]
+    entry = {"key": b"table/5", "value": stored(content(tables=tables))}
+    entries = state_pb2.SetEntries(entries=[entry]).SerializeToString()
+    head = (
+        stored(content(position=position)) + state_pb2.Stored(head={"end": 2}).SerializeToString()
+    )
+    ended = state_pb2.Stored(head={"is_transactional": True}).SerializeToString()
+    yield [b"set/3/0", entries[:9], b"set/3/1", entries[9:], b"set/3", head, b"set/8", ended]
     # Bare as well as stored, since fuzz_state.c adds the checksum to what it has mutated.
     for wrap in (bytes, stored):
         topic = [b"table/5", wrap(content(tables=tables))]

@@ -82,6 +82,9 @@ def test_that_wait_also_outlasts_it_if_the_server_has_sent_its_whole_answer(pipe
               INSERT INTO other (v) SELECT repeat('x', 1000) FROM generate_series(1, 400)""")
     assert not is_copied(pipeline)
     pipeline.wait()
+    # A session that has been ended is noticed only at the next poll.
+    db.sql("INSERT INTO other DEFAULT VALUES")
+    pipeline.wait()
     assert daemon.log.count("streaming from") == 1
     assert_keyless_mirrors(pipeline, "item")
 
