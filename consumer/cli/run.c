@@ -46,12 +46,15 @@ static void run_session(Service *service, LoopRun *run, Error *error)
     metrics_begin_session((uint64_t)service->settings.current->queue_size);
     session_open(&session, service->settings.current);
     session.reloader = &service->settings;
+    session.will_publish = true;
     if (session_probe_registry(&session, error) && session_connect(&session, error) &&
         claim_await_lock(&session, &service->claimant, error) &&
         claim_pipeline(&session, &service->claimant, error)) {
         Millis began = clock_now();
 
         loop_run(&session, run, error);
+        if (run->has_unstored_records && is_at_least_once(&session.config->sink))
+            service->claimant.straying_pid = session.connection->pid;
         if (clock_now() - began >= HEALTHY_SESSION) {
             service->backoff = 0;
             service->warned_of.message[0] = '\0';

@@ -135,19 +135,28 @@ static const ClientProperty producer_properties[] = {
     {NULL, NULL},
 };
 
-/* A batch that fails must take all later ones along. librdkafka does not see to that at a timeout.
+/*
+ * With no transactions, a record must never time out, since the next one could then pass it. A
+ * batch that is not full leaves only when it is flushed, so the sink knows how many are on their
+ * way.
  */
+#define UNTIMED_PROPERTIES                                                                         \
+    {"message.timeout.ms", "0"}, {"linger.ms", "900000"},                                          \
+    {                                                                                              \
+        "batch.num.messages", "1000000"                                                            \
+    }
+
 static const ClientProperty gapless_properties[] = {
     {"enable.gapless.guarantee", "true"},
-    {"message.timeout.ms", "0"},
+    UNTIMED_PROPERTIES,
     {NULL, NULL},
 };
 
-/* Such a producer's batch leaves only when the sink flushes it. */
 static const ClientProperty one_by_one_properties[] = {
-    {"enable.idempotence", "false"},   {"acks", "all"},
-    {"message.timeout.ms", "0"},       {"linger.ms", "900000"},
-    {"batch.num.messages", "1000000"}, {NULL, NULL},
+    {"enable.idempotence", "false"},
+    {"acks", "all"},
+    UNTIMED_PROPERTIES,
+    {NULL, NULL},
 };
 
 static const ClientProperty consumer_properties[] = {

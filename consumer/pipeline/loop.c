@@ -81,10 +81,12 @@ static bool commit(Loop *loop, Error *error)
 
     if (!server_watch_check_timeline(&loop->server_watch, error))
         return false;
+    loop->run->has_unstored_records |= loop->sequencer.first_unsaved != 0;
     times = sequencer_cut(&loop->sequencer);
     metrics_begin_commit();
     if (!session_commit(loop->session, error))
         return false;
+    loop->run->has_unstored_records = false;
     traffic_commit(clock_now());
     metrics_end_commit(loop->position->lsn, times);
     loop->stored = loop->position->lsn;
@@ -117,9 +119,13 @@ static bool commit_if_overdue(Loop *loop, Millis now, Error *error)
     return now < batch_deadline(loop) || commit(loop, error);
 }
 
-static bool commit_if_anything(Loop *loop, Error *error)
+/* Nothing is sent after this, so the successor need not allow for records beyond the position. */
+static bool commit_for_the_last_time(Loop *loop, Error *error)
 {
-    return batch_deadline(loop) == NEVER || commit(loop, error);
+    bool may_be_ahead = loop->position->may_be_ahead;
+
+    position_settle(loop->position);
+    return (batch_deadline(loop) == NEVER && !may_be_ahead) || commit(loop, error);
 }
 
 /* A copy's rows wait for its next chunk, but streamed rows never wait for a copy. */
@@ -381,15 +387,19 @@ static bool stop_if_asked(Loop *loop, Error *error)
         loop->stop_deadline = clock_now() + STOP_GRACE;
     if (loop->sequencer.in_transaction)
         return clock_now() < loop->stop_deadline || check_not_stopped(error);
-    return commit_if_anything(loop, error) && check_not_stopped(error);
+    return commit_for_the_last_time(loop, error) && check_not_stopped(error);
 }
 
 /* New settings take effect between transactions, so that none is published under two selections. */
 static bool end_if_outdated(Loop *loop, Error *error)
 {
+    Error failure;
+
     if (loop->sequencer.in_transaction || session_check_current(loop->session, error))
         return true;
-    return commit_if_anything(loop, error) && session_check_current(loop->session, error);
+    if (!commit_for_the_last_time(loop, &failure))
+        *error = failure;
+    return false;
 }
 
 /*
@@ -420,8 +430,7 @@ static bool turn(Loop *loop, Error *error)
     Packet packet;
     Taken taken;
 
-    /* The lock has gone with the connection, and nothing else would keep us from a successor. */
-    if (is_at_least_once(&loop->session->config->sink) && reader_has_failed(loop->reader))
+    if (reader_forbids_publishing(loop->reader))
         return end_with_reader(loop, error);
     taken = queue_take(reader_queue(loop->reader), &packet, deadline);
     if (taken == TAKEN_END)
@@ -521,6 +530,7 @@ void loop_run(Session *session, LoopRun *run, Error *error)
     copier_close(loop.copier);
     if (run->streamed)
         reader_stop(loop.reader);
+    run->has_unstored_records |= loop.sequencer.first_unsaved != 0;
     run->abandoned = loop.last_commit_seen > loop.stored ? loop.last_commit_seen : 0;
     if (loop.decoder != NULL)
         loop.decoder->close(loop.decoder);

@@ -12,6 +12,7 @@ typedef struct LoopRun {
 
     /* Set by the run. */
     bool streamed;
+    bool has_unstored_records; /* Some were sent, and are not known to be committed. */
     Lsn abandoned; /* the end of the whole transactions that a failure left uncommitted, or 0 */
 } LoopRun;
 

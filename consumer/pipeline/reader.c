@@ -27,6 +27,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "observe/log.h"
 #include "observe/metrics.h"
 #include "postgres/slot.h"
@@ -63,7 +64,8 @@ struct Reader {
     atomic_bool closing;
     atomic_bool at_work; /* a sign of life from the publishing thread, apart from the queue */
     atomic_bool gave_up;
-    atomic_bool has_failed; /* The thread writes nothing after it has set this. */
+    atomic_bool has_lost_lock; /* The thread writes nothing after it has set this. */
+    bool guards_lock; /* Nothing fences this daemon, so it must not publish without the lock. */
     atomic_bool expects_pause;
 
     /* The reading thread's own, until it has ended the queue. */
@@ -275,6 +277,16 @@ static bool read_until_closed(Reader *reader)
     return true;
 }
 
+/* An error that ends only the query leaves the session, and with it the lock. */
+static bool session_goes_on(const Reader *reader)
+{
+    const char *code = reader->error.sqlstate;
+
+    /* These classes are of a broken connection, and of an operator's or a timeout's doing. */
+    return PQstatus(reader->connection->pg) == CONNECTION_OK && *code != '\0' &&
+           !starts_with(code, "08") && !starts_with(code, "57") && !starts_with(code, "25");
+}
+
 static void *run(void *context)
 {
     Reader *reader = context;
@@ -283,13 +295,15 @@ static void *run(void *context)
         reader->transport->stored = reader->stored;
         if (!reader->transport->finish(reader->transport, &reader->error))
             log_debug("the last position was not confirmed: %s", reader->error.message);
+    } else if (reader->guards_lock && session_goes_on(reader)) {
+        metrics_note_disconnect();
     } else {
         /* The socket is shut now, since the publishing thread may be stuck for long yet. */
         (void)shutdown(reader->socket, SHUT_RDWR);
         metrics_note_disconnect();
         if (reader->gave_up)
             log_warning("%s", reader->error.message);
-        reader->has_failed = true;
+        reader->has_lost_lock = true;
     }
     queue_end(reader->queue);
     return NULL;
@@ -318,6 +332,7 @@ Reader *reader_start(Transport *transport, Connection *connection, const Connect
     reader->stored = transport->stored;
     reader->connection = connection;
     reader->sink_name = name_sink(&config->sink);
+    reader->guards_lock = is_at_least_once(&config->sink);
     reader->slot_name = config->source.slot;
     reader->alive_at = clock_now();
     reader->next_report = reader->alive_at + STALL_REPORT_INTERVAL;
@@ -367,9 +382,9 @@ const Error *reader_error(const Reader *reader)
     return &reader->error;
 }
 
-bool reader_has_failed(const Reader *reader)
+bool reader_forbids_publishing(const Reader *reader)
 {
-    return reader->has_failed;
+    return reader->guards_lock && reader->has_lost_lock;
 }
 
 bool reader_gave_up(const Reader *reader)

@@ -29,8 +29,11 @@ void reader_note_activity(Reader *reader);
 /* Says whether such a pause may begin soon, and outlast source.timeout. */
 void reader_expect_pause(Reader *reader, bool expected);
 
-/* Returns whether the thread has ended in an error, although the queue may still have packets. */
-bool reader_has_failed(const Reader *reader);
+/*
+ * Returns whether the lock is gone under sink.delivery = at_least_once. What the queue still holds
+ * must be dropped then, since it could follow a successor's newer records.
+ */
+bool reader_forbids_publishing(const Reader *reader);
 
 /* After that or TAKEN_END, these say why the queue ended, and whether that was for a slow sink. */
 const Error *reader_error(const Reader *reader);

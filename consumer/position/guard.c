@@ -153,6 +153,13 @@ bool guard_split(const Position *stored, Lsn lsn, bool is_commit, Error *error)
 
 bool guard_numbering(const Position *stored, uint64_t numbering, Error *error)
 {
+    if (stored->numbering != numbering && (stored->may_be_ahead || position_may_repeat(stored)))
+        return fail(error, ERROR_OPERATOR,
+                    "changes after " LSN_FORMAT " may have been published through another plugin "
+                    "or publication, which numbers them differently; run with the earlier settings "
+                    "until `walferry wait` returns and stop, or, to repeat them with new "
+                    "identities, run `walferry position set`",
+                    LSN_PARTS(stored->lsn));
     return stored->split_lsn == 0 || stored->numbering == numbering ||
            fail(error, ERROR_OPERATOR,
                 "the transaction at " LSN_FORMAT

@@ -14,7 +14,6 @@ void position_open_epoch(Position *position, uint32_t epoch)
     position->epoch = epoch;
     position->split_lsn = position->split_ordinal = 0;
     position->last_commit = (LastCommit){0};
-    position->is_at_least_once = false;
     position->repeats_until = 0;
 }
 
@@ -51,10 +50,13 @@ static void carry_last_commit_over(Position *position, const OptionHashes *optio
  */
 static void allow_for_unstored_events(Position *position, const Server *server)
 {
-    if (position->is_at_least_once)
-        position->snapshot_sequence += UNSTORED_SNAPSHOT_NUMBERS;
-    if (position->is_at_least_once || position->repeats_until > server->wal_end)
+    /* A standby can be behind where it was, and will get there again. A new timeline may not. */
+    if (position->timeline != server->timeline && position->repeats_until > server->wal_end)
         position->repeats_until = server->wal_end;
+    if (position->may_be_ahead) {
+        position->snapshot_sequence += UNSTORED_SNAPSHOT_NUMBERS;
+        position->repeats_until = lsn_max(position->repeats_until, server->wal_end);
+    }
 }
 
 void position_bind(Position *position, const Binding *binding, Lsn lsn)
@@ -63,7 +65,7 @@ void position_bind(Position *position, const Binding *binding, Lsn lsn)
 
     carry_last_commit_over(position, &binding->options, lsn);
     allow_for_unstored_events(position, server);
-    position->is_at_least_once = binding->is_at_least_once;
+    position->may_be_ahead = binding->may_run_ahead;
     position->system_id = server->system_id;
     position->timeline = server->timeline;
     position->timeline_start = binding->timeline_start;
@@ -73,6 +75,11 @@ void position_bind(Position *position, const Binding *binding, Lsn lsn)
     position->lsn = lsn;
     position->numbering = binding->options.numbering;
     position->owner = binding->owner;
+}
+
+void position_settle(Position *position)
+{
+    position->may_be_ahead = false;
 }
 
 void position_advance(Position *position, Lsn lsn)

@@ -83,7 +83,7 @@ typedef struct Position {
     Shaping shaping;
     uint64_t snapshot_sequence;
     int64_t request_offset;
-    bool is_at_least_once;
+    bool may_be_ahead;
     Lsn repeats_until;
 } Position;
 
@@ -102,7 +102,7 @@ typedef struct Binding {
     const char *slot;
     OptionHashes options;
     Owner owner;
-    bool is_at_least_once;
+    bool may_run_ahead; /* It will publish records before it stores their position. */
 } Binding;
 
 /* Forgets everything, for a pipeline that begins at `lsn`, or with 0 for one that is dropped. */
@@ -113,6 +113,9 @@ void position_open_epoch(Position *position, uint32_t epoch);
 
 /* Points the position at `lsn` on this server, under these options and this owner. */
 void position_bind(Position *position, const Binding *binding, Lsn lsn);
+
+/* The owner has sent its last record, and the position covers it. */
+void position_settle(Position *position);
 
 /* Every transaction whose commit starts before `lsn` has been handled. It never moves back. */
 void position_advance(Position *position, Lsn lsn);

@@ -70,7 +70,7 @@ static void read_position(const Walferry__V1__Position *stored, Position *positi
                            .numbering_count = stored->numbering_count,
                            .snapshot_sequence = stored->snapshot_sequence,
                            .request_offset = stored->request_offset,
-                           .is_at_least_once = stored->is_at_least_once,
+                           .may_be_ahead = stored->may_be_ahead,
                            .repeats_until = stored->repeats_until};
     print_to(position->database, sizeof(position->database), "%s", stored->database);
     print_to(position->slot, sizeof(position->slot), "%s", stored->slot);
@@ -598,8 +598,8 @@ static bool pack_position(State *state, bool whole, Buffer *out, Error *error)
     stored.tracking = &tracking;
     stored.snapshot_sequence = position->snapshot_sequence;
     stored.request_offset = position->request_offset;
-    stored.is_at_least_once = position->is_at_least_once;
-    stored.repeats_until = position->repeats_until > position->lsn ? position->repeats_until : 0;
+    stored.may_be_ahead = position->may_be_ahead;
+    stored.repeats_until = position->repeats_until;
     stored.dropped = state->status == STATE_DROPPED;
     stored.lineage_count = position->lineage_count;
     stored.numbering_count = position->numbering_count;

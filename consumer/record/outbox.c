@@ -12,6 +12,7 @@
 #include "observe/log.h"
 #include "observe/metrics.h"
 #include "observe/traffic.h"
+#include "record/spread.h"
 #include "record/topic_names.h"
 
 enum { MAX_TABLES = 10000, MAX_REFUSED_TOPICS = 1000 };
@@ -152,8 +153,9 @@ static Bytes part_of_record(const Buffer *part, bool is_there)
     return part->size > 0 ? buffer_bytes(part) : bytes_of("");
 }
 
-static bool make_record(const OutboxMessage *message, Record *record, Error *why)
+static bool make_record(const Outbox *outbox, EventId id, Record *record, Error *why)
 {
+    const OutboxMessage *message = &outbox->message;
     Topic *topic = record->topic;
 
     record->key = part_of_record(&message->encoded.key, message->has_key);
@@ -169,9 +171,8 @@ static bool make_record(const OutboxMessage *message, Record *record, Error *why
     if (message->partition != NO_PARTITION)
         record->partition = (int32_t)message->partition;
     else
-        record->partition = message->has_key
-                                ? PARTITION_BY_KEY
-                                : (int32_t)(topic->turn++ % (uint32_t)topic->partitions);
+        record->partition = message->has_key ? PARTITION_BY_KEY
+                                             : spread_partition(outbox->encoder->config, topic, id);
     return true;
 }
 
@@ -203,7 +204,7 @@ bool outbox_send(Outbox *outbox, const Event *row, bool *is_sent, Error *error)
     if (outbox_encode(outbox->encoder, table->prepared, row, &outbox->message, &why) &&
         !find_topic(outbox, &record.topic, &why, error))
         return false;
-    *is_sent = record.topic != NULL && make_record(&outbox->message, &record, &why);
+    *is_sent = record.topic != NULL && make_record(outbox, row->id, &record, &why);
     if (*is_sent) {
         record.time = choose_time(outbox);
         traffic_add(&table->traffic, row, record_size(&record));

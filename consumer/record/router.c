@@ -5,6 +5,7 @@
 #include "format/schemas.h"
 #include "observe/log.h"
 #include "pattern.h"
+#include "record/spread.h"
 #include "record/topic_names.h"
 
 enum { MAX_ROUTES = 100000 };
@@ -171,19 +172,6 @@ static Topic *topic_of_table(Router *router, const Table *table, Destination *to
     return route->topic;
 }
 
-/* A record that may be repeated must reach the same partition, so its identity chooses. */
-static uint32_t choose_turn(const SinkConfig *config, Topic *topic, const Event *event)
-{
-    uint32_t turn = topic->turn++;
-    uint8_t identity[sizeof(uint64_t)];
-
-    if (!is_at_least_once(config))
-        return turn;
-    for (size_t i = 0; i < sizeof(identity); i++)
-        identity[i] = (uint8_t)(event->id.commit_lsn >> (8 * i));
-    return bytes_crc32((Bytes){identity, sizeof(identity)}) + (uint32_t)event->id.ordinal;
-}
-
 /* Any role can choose a name, so it only picks among the topics that the settings spell out. */
 static Topic *topic_by_name(Router *router, const Event *event, TopicRole role, Destination *to,
                             Error *error)
@@ -213,7 +201,7 @@ static Topic *topic_by_name(Router *router, const Event *event, TopicRole role, 
             log_warning("topic \"%s\" has one partition, so nothing can be spread there; add "
                         "partitions to it",
                         topic->name);
-        to->partition = (int32_t)(choose_turn(config, topic, event) % (uint32_t)topic->partitions);
+        to->partition = spread_partition(config, topic, event->id);
     }
     return topic;
 }

@@ -36,8 +36,18 @@
 /* The lock is polled, because a session that waits for a lock holds back vacuum. */
 enum { LOCK_POLL = 250, POLLS_PER_REPORT = 40 };
 
+/* Call this when another daemon has taken over. */
+static void warn_of_strays(Claimant *claimant)
+{
+    if (claimant->straying_pid != 0)
+        log_warning("another daemon took over while this one had records on their way, so those "
+                    "may follow newer ones; unless your subscribers drop repeats, run `walferry "
+                    "verify --repair`");
+    claimant->straying_pid = 0;
+}
+
 /* A holder that does not look like a daemon is named once. */
-static bool report_spare(Session *session, int *named_pid, Error *error)
+static bool report_spare(Session *session, Claimant *claimant, int *named_pid, Error *error)
 {
     const char *slot = session->config->source.slot;
     LockHolder holder;
@@ -53,6 +63,8 @@ static bool report_spare(Session *session, int *named_pid, Error *error)
         print_to(words.message, sizeof(words.message), "pid %d on the server holds the slot's lock",
                  holder.pid);
     }
+    if (holder.pid != 0 && holder.pid != claimant->straying_pid)
+        warn_of_strays(claimant);
     metrics_set_stale(NULL, 0); /* The daemon that holds the lock reports those. */
     progress_enter(PHASE_SPARE);
     progress_wait((uint64_t)holder.pid, words.message);
@@ -76,7 +88,7 @@ bool claim_await_lock(Session *session, Claimant *claimant, Error *error)
         if (polls == 0)
             log_info("another process holds the lock of slot \"%s\"; waiting as a spare", slot);
         claimant->had_to_wait |= !claimant->has_locked;
-        if (polls % POLLS_PER_REPORT == 0 && !report_spare(session, &named_pid, error))
+        if (polls % POLLS_PER_REPORT == 0 && !report_spare(session, claimant, &named_pid, error))
             return false;
         if (!pause_for(LOCK_POLL, error) || !session_check_current(session, error))
             return false;
@@ -93,6 +105,8 @@ static bool read_and_check(Session *session, Claimant *claimant, bool has_fenced
         return false;
     if (session->state.status == STATE_PRESENT) {
         claimant->found_state = true;
+        if (session->state.position.owner.id != session_owner_id())
+            warn_of_strays(claimant);
         /* A leader that is cut off from its cluster shows an old position, and does not know it. */
         session->settled = has_fenced;
     }
@@ -212,6 +226,19 @@ static void warn_of_settings(const Session *session, const Catalog *catalog)
                     config->source.slot, config->source.slot);
 }
 
+/* The guards know only of the stored position, and subscribers may have more. */
+static void warn_of_new_timeline(const Session *session)
+{
+    const Position *stored = &session->state.position;
+
+    if ((stored->may_be_ahead || position_may_repeat(stored)) &&
+        stored->timeline != session->server.timeline)
+        log_warning("the server is on a new timeline, and changes of the old one may have been "
+                    "published after " LSN_FORMAT "; if the failover has lost any commit, run "
+                    "`walferry position set` and then `walferry verify --repair`",
+                    LSN_PARTS(stored->lsn));
+}
+
 /* The copies that are due go into the same commit as the position, the very first one too. */
 static bool store_claim(Session *session, Claimant *claimant, Error *error)
 {
@@ -230,6 +257,7 @@ static bool store_claim(Session *session, Claimant *claimant, Error *error)
                     "the server's walferry plugin is too old to apply %s; upgrade the plugin, or "
                     "remove the setting",
                     config->publication_is_set ? "source.publication" : "source.include_columns");
+    warn_of_new_timeline(session);
     /* The plugin reports no DDL through a publication, whose changes it cannot all see. */
     if (!session_begin_at(session, session->state.position.lsn,
                           session->plugin_is_later && !config->publication_is_set
@@ -245,6 +273,7 @@ static bool store_claim(Session *session, Claimant *claimant, Error *error)
     if (was_dropped)
         session_rebind_fields(session);
     ok = session_commit(session, error);
+    claimant->straying_pid = ok ? 0 : claimant->straying_pid;
     claimant->has_claimed |= ok;
     claimant->found_state |= ok;
     if (ok && !claimant->has_prepared)

@@ -13,6 +13,12 @@ typedef struct Claimant {
     bool found_state; /* It has read or stored a state, so the pipeline is established. */
     bool has_claimed;
     bool has_prepared; /* the selection has been checked and its topics made */
+
+    /*
+     * Unless this is 0, an earlier session has sent records with no transaction and has not stored
+     * them. It is the pid of that session on the server.
+     */
+    int straying_pid;
 } Claimant;
 
 /* Takes the slot's lock, waiting as a spare while another process has it. */

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "config/registry.h"
-#include "observe/log.h"
 #include "position/guard.h"
 #include "session/slot_creation.h"
 #include "snapshot/plan.h"
@@ -240,7 +239,8 @@ bool session_bind(Session *session, Lsn lsn, Error *error)
                              .slot = session->config->source.slot,
                              .options = session_hash_options(session),
                              .owner = this_process(server),
-                             .is_at_least_once = is_at_least_once(&session->config->sink)},
+                             .may_run_ahead =
+                                 session->will_publish && is_at_least_once(&session->config->sink)},
                   lsn);
     session->state.status = STATE_PRESENT;
     return true;
@@ -291,19 +291,6 @@ static void give_up_sealed_keys(Session *session)
     }
 }
 
-/* These are the things that a predecessor with no transactions may have done and not stored. */
-static void allow_for_unstored_work(Session *session)
-{
-    const Position *stored = &session->state.position;
-
-    plan_assume_copies_began(&session->state);
-    if (stored->timeline != session->server.timeline)
-        log_warning("the server is on a new timeline, and changes of the old one may have been "
-                    "published after " LSN_FORMAT "; if the failover has lost any commit, run "
-                    "`walferry position set` and then `walferry verify --repair`",
-                    LSN_PARTS(stored->lsn));
-}
-
 bool session_begin_at(Session *session, Lsn lsn, TrackingMethod method, Catalog *catalog,
                       Error *error)
 {
@@ -312,8 +299,8 @@ bool session_begin_at(Session *session, Lsn lsn, TrackingMethod method, Catalog 
     uint64_t earlier_selection = last_commit->selection;
     Shaping earlier_shaping = session->state.position.shaping;
 
-    if (session->state.position.is_at_least_once)
-        allow_for_unstored_work(session);
+    if (session->state.position.may_be_ahead)
+        plan_assume_copies_began(&session->state);
     if (!session_bind(session, lsn, error) || !session_begin_rules(session, error) ||
         !source_read_catalog(&session->source, session->connection, catalog, error))
         return false;

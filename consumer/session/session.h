@@ -19,6 +19,7 @@
 typedef struct Session {
     const Config *config;
     Reloader *reloader; /* NULL unless the command follows SIGHUP */
+    bool will_publish;  /* The command sends records, and not only the state. */
     Connection *connection;
     Sink *sink;
     State state;

@@ -45,11 +45,9 @@ static bool await_state(KafkaSink *sink, Error *error)
         return true;
     if (topic->last_offset < 0)
         return fail(error, ERROR_TRANSIENT, "Kafka did not say where the state was stored");
-    return fail(error, ERROR_TRANSIENT,
-                "another process has written to %s, so old records of a daemon that was frozen or "
-                "cut off may follow newer ones; unless your subscribers drop repeats, run "
-                "`walferry verify --repair`",
-                sink->base.state_location);
+    return fail(error, ERROR_TRANSIENT, "another process has written to %s%s",
+                sink->base.state_location,
+                sink->producer->is_idempotent ? "" : ", or Kafka has stored a record twice");
 }
 
 static bool put_state(Sink *base, Bytes key, Bytes value, Error *error)

@@ -14,6 +14,9 @@ enum {
     SURVEY_INTERVAL = 30000
 };
 
+/* A broker forgets a silent producer after a day by default, and some services do so sooner. */
+#define PRODUCER_MEMORY SECONDS(60)
+
 bool kafka_start_sending(KafkaSink *sink, Error *error)
 {
     Millis transaction_timeout = kafka_number(sink->producer, "transaction.timeout.ms");
@@ -48,6 +51,10 @@ static bool drain_to(KafkaSink *sink, size_t limit, Error *error)
     Millis moved_at = clock_now();
     bool has_cause = false;
 
+    /* A wait may set any batch off, and no second one must follow a lone one. */
+    if (sink->has_lone_batch)
+        limit = 0;
+    sink->has_lone_batch = false;
     while (client->undelivered > limit && client->delivery_error == RD_KAFKA_RESP_ERR_NO_ERROR) {
         size_t before = client->undelivered;
 
@@ -102,25 +109,43 @@ bool kafka_drain(KafkaSink *sink, size_t limit, Error *error)
 }
 
 /*
- * A broker refuses an idempotent producer's batch if it lacks the one before. Any other producer
- * has one batch for a partition at a time, so that none can pass a batch that was refused.
+ * Returns whether the broker would refuse a batch for this partition if it lacked the one before.
+ * It does so only for an idempotent producer that it remembers having written there. A transaction
+ * needs no such check, since any failure ends all of it.
  */
-static bool make_room(KafkaSink *sink, KafkaTopic *topic, size_t size, Error *error)
+static bool keeps_order(const KafkaClient *client, Span *span)
+{
+    Millis now;
+
+    if (client->is_transactional)
+        return true;
+    now = clock_lately();
+    if (now - span->sent_at > PRODUCER_MEMORY)
+        span->after_delivered = -1;
+    span->sent_at = now;
+    return client->is_idempotent && span->after_delivered >= 0;
+}
+
+/* Where the broker does not keep the order, a partition has only one batch on its way at a time. */
+static bool make_room(KafkaSink *sink, KafkaTopic *topic, int32_t partition, size_t size,
+                      Error *error)
 {
     const KafkaClient *client = sink->producer;
+    bool is_lone = !keeps_order(client, &topic->spans[partition]);
+    size_t limit = topic->limits_batches ? topic->base.max_record : SIZE_MAX;
+    bool ok = true;
 
-    if (topic->limits_batches || !client->is_idempotent) {
-        topic->unflushed += size + RECORD_FRAMING;
-        if (topic->unflushed >
-            (topic->limits_batches ? topic->base.max_record : sink->batch_size)) {
-            topic->unflushed = size + RECORD_FRAMING;
-            return drain_measured(sink, 0, false, error);
-        }
+    if (is_lone && limit > sink->batch_size / 2)
+        limit = sink->batch_size / 2;
+    if (limit != SIZE_MAX && (topic->unflushed += size + RECORD_FRAMING) > limit) {
+        topic->unflushed = size + RECORD_FRAMING;
+        ok = drain_measured(sink, 0, false, error);
+    } else if (client->undelivered > sink->pace.window ||
+               client->delivery_error != RD_KAFKA_RESP_ERR_NO_ERROR) {
+        ok = drain_measured(sink, sink->pace.window, true, error);
     }
-    if (client->undelivered <= sink->pace.window &&
-        client->delivery_error == RD_KAFKA_RESP_ERR_NO_ERROR)
-        return true;
-    return drain_measured(sink, client->is_idempotent ? sink->pace.window : 0, true, error);
+    sink->has_lone_batch |= is_lone;
+    return ok;
 }
 
 static int32_t partition_of(const KafkaTopic *topic, const Record *record)
@@ -181,6 +206,8 @@ static bool produce(KafkaSink *sink, const Record *record, SpanList *spans, Erro
     int32_t partition = partition_of(topic, record);
     rd_kafka_resp_err_t code;
 
+    if (!make_room(sink, topic, partition, record_size(record), error))
+        return false;
     /* A refused record does not spoil the transaction, so the result must never be ignored. */
     while ((code = enqueue(client, topic, partition, record)) != RD_KAFKA_RESP_ERR_NO_ERROR) {
         if (code != RD_KAFKA_RESP_ERR__QUEUE_FULL) {
@@ -192,8 +219,9 @@ static bool produce(KafkaSink *sink, const Record *record, SpanList *spans, Erro
                         "a record of %zu bytes for \"%s\" does not fit librdkafka's queue; raise "
                         "or remove queue.buffering.max.kbytes under [kafka]",
                         record->value.size, topic->base.name);
-        if (!drain_to(sink, client->is_idempotent ? client->undelivered / 2 : 0, error))
+        if (!drain_to(sink, client->undelivered / 2, error))
             return false;
+        sink->has_lone_batch = !keeps_order(client, &topic->spans[partition]);
     }
     client->undelivered += record->key.size + record->value.size + KAFKA_RECORD_OVERHEAD;
     if (spans != NULL)
@@ -204,8 +232,7 @@ static bool produce(KafkaSink *sink, const Record *record, SpanList *spans, Erro
 bool kafka_send(KafkaSink *sink, const Record *record, SpanList *spans, int64_t *offset,
                 Error *error)
 {
-    if (!make_room(sink, (KafkaTopic *)record->topic, record_size(record), error) ||
-        !produce(sink, record, spans, error))
+    if (!produce(sink, record, spans, error))
         return false;
     if (offset == NULL)
         return true;

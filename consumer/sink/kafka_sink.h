@@ -57,7 +57,8 @@ typedef struct KafkaSink {
     int64_t proven_end; /* the offset at which the state ends; -1 until take_over() */
     Topic *state_topic;
     KafkaPace pace;
-    size_t batch_size; /* the producer's batch.size */
+    size_t batch_size;   /* the producer's batch.size */
+    bool has_lone_batch; /* see make_room() in kafka_send.c */
     Transactions transactions;
     SetWriter set;
     bool has_committed;

@@ -22,7 +22,7 @@ Span *spans_make(const char *topic, int32_t partitions)
     Span *spans = xcalloc((size_t)partitions, sizeof(*spans));
 
     for (int32_t i = 0; i < partitions; i++) {
-        spans[i] = (Span){WALFERRY__V1__SPAN__INIT, topic, -1};
+        spans[i] = (Span){WALFERRY__V1__SPAN__INIT, topic, .after_delivered = -1};
         spans[i].stored.partition = i;
     }
     return spans;

@@ -6,6 +6,7 @@
 #define WALFERRY_SINK_KAFKA_SPANS_H
 
 #include "base/buffer.h"
+#include "base/clock.h"
 #include "walferry/v1/state.pb-c.h"
 
 #define SPANS_KEY "spans"
@@ -14,6 +15,7 @@ typedef struct Span {
     Walferry__V1__Span stored; /* its `from` is negative until that is known */
     const char *topic;
     int64_t after_delivered; /* the offset after the latest delivered record, or negative */
+    Millis sent_at;          /* of the latest record; kept only where there are no transactions */
 } Span;
 
 /* A list holds the spans that have records. All zeroes is an empty list. */

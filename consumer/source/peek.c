@@ -33,6 +33,8 @@ typedef struct Peek {
     Lsn round_end;   /* the end of WAL when this round began */
     Lsn last_commit; /* the latest that was passed on */
     int messages;    /* in this round */
+    int syncs;       /* that were sent after the peek, and whose answers have not been read */
+    Millis synced_at;
     bool allows_pause;
     Millis pause;
     Millis next_round;
@@ -100,6 +102,22 @@ static void rest(Peek *peek, bool found_work)
 }
 
 /*
+ * A server that has written its whole answer into the socket finds the session idle, and would end
+ * it while we are still busy with the rows. In libpq's pipeline mode a sync can be sent meanwhile.
+ */
+static bool send_sync(Peek *peek)
+{
+    peek->syncs++;
+    peek->synced_at = clock_now();
+    return PQpipelineSync(peek->connection->pg);
+}
+
+static Millis ping_interval(const Peek *peek)
+{
+    return millis_min(SECONDS(1), peek->connection->config->timeout / 4);
+}
+
+/*
  * The subquery reads the slot's position when the first row is ready, which is after the whole
  * peek. So it shows a move that came before or during the peek.
  */
@@ -111,7 +129,9 @@ static bool send_peek(Peek *peek, Error *error)
                         " FROM pg_logical_slot_peek_binary_changes('%s', '" LSN_FORMAT "', %d%s)",
                         peek->slot, peek->slot, LSN_PARTS(peek->round_end), MESSAGES_PER_ROUND,
                         buffer_text(&peek->options));
-    bool sent = PQsendQueryParams(pg, sql, 0, NULL, NULL, NULL, NULL, 1) && PQsetSingleRowMode(pg);
+    bool sent = PQenterPipelineMode(pg) &&
+                PQsendQueryParams(pg, sql, 0, NULL, NULL, NULL, NULL, 1) &&
+                PQsetSingleRowMode(pg) && send_sync(peek);
 
     free(sql);
     peek->round = FETCHING;
@@ -121,20 +141,17 @@ static bool send_peek(Peek *peek, Error *error)
 }
 
 /*
- * After source.timeout, the kernel ends a session whose rows are left unread, and the server ends
- * one whose rows have all fitted into the socket. Nothing else would free the lock of a daemon that
- * is frozen. So those limits are lifted only for a peek during which a pause is expected.
+ * The kernel ends a session whose rows are left unread for source.timeout, and nothing else would
+ * free the lock of a daemon that is frozen in the middle of a peek. So that is turned off only
+ * while a pause is expected.
  */
-static bool allow_for_pause(Peek *peek, bool is_expected, Error *error)
+static bool allow_for_pause(Peek *peek, Error *error)
 {
-    int limit = is_expected ? 0 : (int)peek->connection->config->timeout;
-
-    if (peek->allows_pause == is_expected)
+    if (peek->allows_pause == peek->base.expects_pause)
         return true;
-    peek->allows_pause = is_expected;
-    return connection_execute(peek->connection, error,
-                              "SET tcp_user_timeout = %d; SET idle_session_timeout = %d", limit,
-                              limit);
+    peek->allows_pause = peek->base.expects_pause;
+    return connection_execute(peek->connection, error, "SET tcp_user_timeout = %d",
+                              peek->allows_pause ? 0 : (int)peek->connection->config->timeout);
 }
 
 static bool begin_round(Peek *peek, Error *error)
@@ -142,7 +159,7 @@ static bool begin_round(Peek *peek, Error *error)
     if (!read_positions(peek, &peek->round_end, error) || !advance(peek, error))
         return false;
     if (peek->round_end > peek->peeked)
-        return allow_for_pause(peek, peek->base.expects_pause, error) && send_peek(peek, error);
+        return allow_for_pause(peek, error) && send_peek(peek, error);
     rest(peek, false);
     return true;
 }
@@ -151,7 +168,9 @@ static ReadResult end_round(Peek *peek, Packet *packet, Error *error)
 {
     Lsn wal_end;
 
-    if (!allow_for_pause(peek, false, error) || !read_positions(peek, &wal_end, error))
+    if (!(PQexitPipelineMode(peek->connection->pg) ||
+          connection_fail(peek->connection, NULL, error)) ||
+        !read_positions(peek, &wal_end, error))
         return READ_FAILED;
     /* A round that was cut short vouches only for what it brought. */
     peek->peeked = peek->messages < MESSAGES_PER_ROUND ? peek->round_end : peek->last_commit;
@@ -188,8 +207,14 @@ static ReadResult read_packet(Transport *transport, Packet *packet, Error *error
         ExecStatusType status = PQresultStatus(result);
         bool ok = true;
 
-        if (result == NULL)
-            return end_round(peek, packet, error);
+        if (result == NULL && PQstatus(pg) == CONNECTION_OK)
+            continue;
+        if (status == PGRES_PIPELINE_SYNC) {
+            PQclear(result);
+            if (--peek->syncs == 0)
+                return end_round(peek, packet, error);
+            continue;
+        }
         if (!source_check_reports(peek->source, peek->connection, error))
             ok = false;
         else if (status == PGRES_SINGLE_TUPLE)
@@ -225,8 +250,10 @@ static bool await_rows(Peek *peek, int wake_fd, bool wants_input, Error *error)
     Connection *connection = peek->connection;
     bool readable = false;
 
-    if (!sleep_until(peek, clock_now() + SECONDS(1), wake_fd, wants_input ? &readable : NULL,
-                     error))
+    if (!wants_input && clock_now() - peek->synced_at >= ping_interval(peek) && !send_sync(peek))
+        return connection_fail(connection, NULL, error);
+    if (!sleep_until(peek, clock_now() + ping_interval(peek), wake_fd,
+                     wants_input ? &readable : NULL, error))
         return false;
     if (!readable && wants_input) {
         if (clock_now() - peek->last_heard < connection->config->timeout)
@@ -241,7 +268,7 @@ static bool await_rows(Peek *peek, int wake_fd, bool wants_input, Error *error)
 /* While the sink is slow, the lock's session must not look frozen, nor the slot idle. */
 static bool await_store(Peek *peek, int wake_fd, Error *error)
 {
-    Millis interval = millis_min(SECONDS(1), peek->connection->config->timeout / 4);
+    Millis interval = ping_interval(peek);
     Lsn wal_end;
 
     if (clock_now() - peek->last_heard >= interval) {

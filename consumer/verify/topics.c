@@ -159,17 +159,24 @@ static bool is_above(EventId a, EventId b)
  * A subscriber of a keyless table has to drop what sink.delivery = at_least_once repeats, where the
  * layout has identities. Those of a keyed table need not, so its repeats count.
  */
-static bool is_dropped_repeat(const Verification *verification, EventId *highest,
+static bool is_dropped_repeat(const Verification *verification, Cursor *cursor,
                               const Digest *digest)
 {
     const Layout *layout = verification->format->layout;
+    bool may_repeat = is_at_least_once(&verification->config->sink) ||
+                      verification->session.state.position.may_be_ahead ||
+                      digest->id.commit_lsn <= verification->session.state.position.repeats_until;
 
+    /* A tombstone has no identity, and shares the fate of the delete before it. */
     if (layout->only_changes || layout->is_flat || digest->id.commit_lsn == 0)
-        return false;
-    if (!is_above(digest->id, *highest))
-        return digest->target != NULL && digest->target->has_keyless_leaf;
-    *highest = digest->id;
-    return false;
+        return cursor->has_dropped;
+    cursor->has_dropped = false;
+    if (is_above(digest->id, cursor->highest))
+        cursor->highest = digest->id;
+    else
+        cursor->has_dropped =
+            may_repeat && digest->target != NULL && digest->target->has_keyless_leaf;
+    return cursor->has_dropped;
 }
 
 static void read_headers(const rd_kafka_message_t *message, Headers *out)
@@ -286,7 +293,7 @@ static bool take(TopicReader *reader, const rd_kafka_message_t *message, int ind
         only->shares_topic |= message->payload != NULL;
         digest.target = only->shares_topic || message->key == NULL ? NULL : only;
     }
-    if (is_dropped_repeat(verification, &verification->latest[index].highest, &digest))
+    if (is_dropped_repeat(verification, &verification->latest[index], &digest))
         return true;
     moment = advance(verification, &verification->latest[index].moment, &digest);
     if (digest.target == NULL || strcmp(digest.target->topic, topic) != 0)

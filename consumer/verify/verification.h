@@ -48,6 +48,7 @@ typedef struct Moment {
 typedef struct Cursor {
     Moment moment;
     EventId highest;
+    bool has_dropped; /* The latest event was a repeat that does not count. */
 } Cursor;
 
 typedef struct Target Target;

@@ -197,7 +197,7 @@ def test_a_predecessor_that_thaws_says_so_and_becomes_the_spare(pipeline, db, sc
     db.sql("UPDATE item SET v = 'new'")
     pipeline.wait()
     first.thaw()
-    first.wait_for_log("another process has written to.*verify --repair")
+    first.wait_for_log("another daemon took over while.*verify --repair")
     db.sql("INSERT INTO item VALUES (2, 'last')")
     pipeline.wait()
     values = [r.after["v"] for r in as_sent(pipeline, "item")]
@@ -276,17 +276,71 @@ def test_a_lost_piece_stops_the_daemon_until_the_position_is_set(pipeline):
     assert len(heads(live_state(pipeline))) == 1
 
 
-def test_a_batch_that_is_refused_leaves_no_gap(pipeline, db):
-    """The daemon still goes by the topic's earlier limit."""
+@pytest.mark.parametrize("is_known", [False, True], ids=["first batch", "later batch"])
+def test_a_batch_that_is_refused_leaves_no_gap(pipeline, db, is_known):
+    """A broker checks the order of a producer's batches only once it has stored one."""
+    pipeline.settings["kafka.batch.size"] = 16384
     start(pipeline)
-    db.sql("INSERT INTO item VALUES (0, '')")
+    if is_known:
+        db.sql("INSERT INTO item VALUES (0, '')")
+        pipeline.wait()
+    # The daemon still goes by the topic's earlier limit.
+    topic = pipeline.topic("item")
+    alter_topic(pipeline.kafka, topic, {"max.message.bytes": "20000"})
+    wait_until(lambda: pipeline.kafka.config(topic)["max.message.bytes"] == "20000", "the limit")
+    db.sql("INSERT INTO item VALUES (1, repeat('x', 30000)), (2, 'y'), (3, 'z')")
     pipeline.wait()
-    alter_topic(pipeline.kafka, pipeline.topic("item"), {"max.message.bytes": "200000"})
-    db.sql("""INSERT INTO item SELECT g, CASE WHEN g < 3 THEN repeat('x', 600000) END
-              FROM generate_series(1, 20) g""")
+    assert [r.row_key["id"] for r in pipeline.records("item")] == [0] * is_known + [1, 2, 3]
+
+
+@pytest.mark.newer_server(15)
+def test_an_error_of_the_server_does_not_hold_back_what_came_before(pipeline, db):
+    db.sql("CREATE PUBLICATION mine FOR TABLE log, item WHERE (1 / (id - 99) < 5)")
+    pipeline.settings |= {"source.plugin": "pgoutput", "source.publication": "mine"}
+    start(pipeline).stop()
+    for number in [*range(50), 99]:
+        db.sql("INSERT INTO item VALUES (%s)", [number])
+    pipeline.spawn("run").wait_for_log("division by zero")
+    assert len(as_sent(pipeline, "item")) == 50
+
+
+def test_changes_that_may_be_repeated_are_not_numbered_anew(pipeline, db):
+    db.sql("CREATE PUBLICATION wide FOR TABLE log, item; CREATE PUBLICATION narrow FOR TABLE log")
+    pipeline.settings |= {"source.plugin": "pgoutput", "source.publication": "wide"}
+    start(pipeline).kill()
+    narrow = ("--set", "source.publication=narrow")
+    assert "numbers them differently" in pipeline.command("run", *narrow, expect=3).stderr
+    start(pipeline).stop()
+    pipeline.start(*narrow)
+
+
+def test_verify_counts_a_repeat_that_no_daemon_can_have_made(pipeline):
+    pipeline.settings["sink.delivery"] = "exactly_once"
+    start(pipeline)
+    (record,) = as_sent(pipeline, "log")
+    producer = pipeline.kafka.producer()
+    producer.produce(record.topic, record.value, record.key)
+    assert producer.flush(30) == 0
+    pipeline.command("verify", "log", expect=1)
+
+
+def test_an_outbox_message_with_no_key_is_repeated_in_its_own_partition(pipeline, db, screen):
+    db.sql("CREATE TABLE outbox (id serial PRIMARY KEY, aggregatetype text, payload text)")
+    topic = f"{pipeline.prefix}.out"
+    pipeline.settings |= {"outbox.tables": "outbox", "outbox.key_column": "", "sink.partitions": 3}
+    pipeline.settings["outbox.topic"] = f"{pipeline.prefix}.{{route}}"
+    insert = "INSERT INTO outbox (aggregatetype, payload) VALUES ('out', '{}')"
+    daemon = start(pipeline)
+    db.sql(insert.format("first"))
     pipeline.wait()
-    assert [r.row_key["id"] for r in pipeline.records("item")] == list(range(21))
-    pipeline.assert_mirrors("item")
+    screen.refuse(ANY_OF_THE_SET, after=b"second")
+    db.sql(insert.format("second"))
+    wait_until(lambda: len(pipeline.kafka.read(topic)) == 2, "the second message")
+    daemon.kill()
+    screen.refuse(None)
+    start(pipeline)
+    first, repeat = (r for r in pipeline.kafka.read(topic) if b"second" in r.value)
+    assert first.partition == repeat.partition
 
 
 def test_a_stub_is_not_sent_before_its_pieces_are_stored(pipeline, db, screen):
