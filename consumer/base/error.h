@@ -23,7 +23,7 @@ typedef enum ErrorKind {
 typedef struct Error {
     ErrorKind kind;
     char sqlstate[6]; /* empty unless PostgreSQL reported the error */
-    /* Kafka refused the login, whose credentials may be in the middle of a change. */
+    /* A server refused the login, whose credentials may be in the middle of a change. */
     bool login_refused;
     bool awaits_scan; /* The next scan of the catalog ends the work that has failed. */
     /* At a first start the cause is a wrong setting, but later it is more likely an outage. */

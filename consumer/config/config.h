@@ -38,11 +38,27 @@ typedef struct Properties {
     size_t count;
 } Properties;
 
+/* This says where a secret that can change comes from. All zeroes means that it has no such source.
+ */
+typedef struct Secret {
+    char *name;    /* In a list, this is the setting or property that takes the value. */
+    char *setting; /* for messages, such as "source.password_file" */
+    char *file;    /* Exactly one of these two is not NULL. */
+    char *command;
+    Millis timeout; /* of the command */
+} Secret;
+
+typedef struct Secrets {
+    Secret *items;
+    size_t count;
+} Secrets;
+
 /* How to reach PostgreSQL. A connection sees no other settings than these. */
 typedef struct ConnectionConfig {
     char *dsn;
     char *password_file;
-    char *password; /* What that file held. If it is empty, the DSN and libpq supply one. */
+    char *password_command;
+    Secret password; /* This is one of those two. If it is unset, the DSN and libpq supply one. */
     Millis timeout;
     Millis give_up_at; /* This is no setting. Unless it is 0, no wait goes on past this time. */
 
@@ -119,12 +135,13 @@ typedef struct OutboxConfig {
 /* How to log in to an HTTP server, and whom to trust. What is not in use is empty. */
 typedef struct HttpAccess {
     char *user;
-    char *password; /* This and the other two secrets may have been read from their files. */
+    char *password;
     char *token;
     char *ca_file;
     char *certificate_file;
     char *key_file;
     char *key_password;
+    Secrets files; /* those of the three secrets above that are to be read again */
 } HttpAccess;
 
 typedef struct RegistryConfig {
@@ -137,13 +154,20 @@ typedef struct RegistryConfig {
     Millis timeout;
 } RegistryConfig;
 
+/* These are the parts of [kafka] that are ours, and which librdkafka is not given as properties. */
+typedef struct KafkaLoginConfig {
+    Secrets files; /* The properties have what these held when the settings were read. */
+    Secret token;
+    char *extensions; /* NULL unless there is a token */
+} KafkaLoginConfig;
+
 typedef struct SinkConfig {
     char *brokers;
     bool to_stdout;
     char *state_file;
-    int delivery; /* Delivery */
     char *id_prefix;
-    int format; /* an index into `formats` of format/format.h */
+    int delivery; /* Delivery */
+    int format;   /* an index into `formats` of format/format.h */
     bool schema_wrapper;
     int decimals;     /* DecimalMode */
     int times;        /* TimeMode */
@@ -172,6 +196,7 @@ typedef struct SinkConfig {
     Properties notify_routes;  /* [notify_routes]: likewise for channels */
     Properties message_routes; /* [message_routes]: likewise for the prefixes of messages */
     Properties keys;           /* [keys]: a pattern of tables, and the columns of their key */
+    KafkaLoginConfig kafka_login;
     OutboxConfig outbox;
     RegistryConfig registry;
 } SinkConfig;
@@ -200,6 +225,7 @@ typedef struct Config {
     SinkConfig sink;
     MaskConfig mask;
     Millis connect_timeout; /* service.connect_timeout; 0 for no limit */
+    Millis command_timeout; /* service.command_timeout */
     int64_t queue_size;     /* service.queue_size */
     char *http_listen;      /* empty for off */
     int log_format;         /* LogFormat */

@@ -90,18 +90,25 @@ bool small_file_read(const char *path, const char *what, size_t limit, Buffer *c
 
 /* What quotes, # and ; can mean depends on the kind of value. */
 typedef struct Syntax {
-    bool dsn;    /* has single quotes and backslashes of its own */
-    int parts;   /* not 0 for patterns, which have double quotes of their own */
-    bool secret; /* may hold anything */
+    bool dsn;     /* has single quotes and backslashes of its own */
+    int parts;    /* not 0 for patterns, which have double quotes of their own */
+    bool secret;  /* may hold anything */
+    bool command; /* The shell has its own use for # and ; but none for typographic quotes. */
 } Syntax;
 
 static Syntax syntax_of(const char *section, const char *key)
 {
     const Setting *setting = setting_find(section, key);
     const OpenSection *open = open_section_find(section);
+    const char *suffix = strrchr(key, '_');
 
+    if ((setting != NULL || (open != NULL && !open->keeps_case)) && suffix != NULL &&
+        strcmp(suffix, "_command") == 0)
+        return (Syntax){.command = true};
     if (setting != NULL)
-        return (Syntax){.dsn = setting->type == SETTING_DSN, .parts = setting->parts};
+        return (Syntax){.dsn = setting->type == SETTING_DSN,
+                        .parts = setting->parts,
+                        .secret = setting->is_secret};
     if (open == NULL)
         return (Syntax){0};
     return (Syntax){.parts = open->parts,
@@ -184,6 +191,9 @@ static char *without_comment(const char *text, Syntax syntax, Error *error)
 
     while (end > text && isblank((unsigned char)end[-1]))
         end--;
+    if (syntax.command && *comment != '\0' && end > text)
+        return refuse(error, "a # or ; could start a comment or belong to the command; put the "
+                             "value in quotes, or the comment on a line of its own");
     if (may_be_password(text, end, comment, syntax))
         return refuse(error, "a # or ; could start a comment or belong to the secret; put the "
                              "value in quotes");
@@ -211,7 +221,7 @@ static const char *encoding_problem(const char *value, Syntax syntax, bool quote
 
         /* Inside a secret or a quoted name, such a character may be meant. */
         if (found != NULL && (found == value || found[strlen(lookalikes[i])] == '\0' ||
-                              !(syntax.secret || strchr(value, '"') != NULL)))
+                              syntax.command || !(syntax.secret || strchr(value, '"') != NULL)))
             return "the value holds a typographic quote or an invisible space; type a plain one, "
                    "or if it is meant, put the value in single quotes";
     }

@@ -9,8 +9,8 @@
 #include "config/dsn.h"
 #include "config/file.h"
 #include "config/kafka_properties.h"
-#include "config/registry.h"
 #include "config/rules.h"
+#include "config/secrets.h"
 #include "config/settings.h"
 #include "config/shaping.h"
 
@@ -57,13 +57,10 @@ static bool assign_variable(Config *config, const char *section, char *key, cons
         return fail(error, ERROR_USAGE,
                     "%s: a variable cannot spell a name in [%s]; use the file or --set", place.text,
                     section);
-    /* log_level is librdkafka's only plain property with an underscore. */
-    if (open != NULL && strcmp(key, "log_level") != 0) {
-        const char *kept = kafka_property_is_secret_file(key) ? strrchr(key, '_') : NULL;
-
-        for (char *c = strchr(key, '_'); c != kept; c = strchr(c, '_'))
-            *c = '.';
-    }
+    for (char *c = strchr(key, '_'); open != NULL && c != NULL; c = strchr(c, '_'))
+        *c = '.';
+    if (strcmp(section, "kafka") == 0)
+        kafka_property_restore_underscore(key);
     return config_assign(config, section, key, value, place, error);
 }
 
@@ -121,196 +118,6 @@ static bool config_read_environment(Config *config, char *const *environment, Er
             return false;
     }
     return true;
-}
-
-/*
- * A secret can be given as a file: source.password_file, or <secret>_file under [kafka] or
- * [registry]. The file is read unless a higher layer gives the secret itself. A relative path
- * starts from systemd's directory of credentials, or else from the configuration file's folder if
- * it stands in that file.
- */
-typedef struct Folders {
-    const char *credentials; /* may be NULL */
-    const char *config_file; /* empty if there is none */
-} Folders;
-
-static char *full_path(const Folders *folders, const char *path, Place place)
-{
-    const char *slash = place.layer == LAYER_FILE ? strrchr(folders->config_file, '/') : NULL;
-
-    if (*path != '/' && folders->credentials != NULL && *folders->credentials != '\0')
-        return xprintf("%s/%s", folders->credentials, path);
-    if (*path != '/' && slash != NULL)
-        return xprintf("%.*s/%s", (int)(slash - folders->config_file), folders->config_file, path);
-    return xstrdup(path);
-}
-
-/* Drops what editors and `echo` add: a byte order mark, and line ends after the last line. */
-static char *secret_in(Buffer *content, const char *path, Error *error)
-{
-    const char *text = buffer_text(content);
-    size_t length;
-
-    if (strlen(text) != content->size) {
-        error_set(
-            error, ERROR_USAGE,
-            "%.1000s holds a NUL byte, as UTF-16 or a binary file does; save it as UTF-8 text",
-            path);
-        return NULL;
-    }
-    if (starts_with(text, "\ufeff"))
-        text += strlen("\ufeff");
-    length = strlen(text);
-    while (length > 0 && (text[length - 1] == '\n' || text[length - 1] == '\r'))
-        length--;
-    if (length > 0)
-        return xmemdup(text, length);
-    error_set(error, ERROR_USAGE, "%.1000s is empty; write the secret into it", path);
-    return NULL;
-}
-
-static char *read_secret(const char *path, Error *error)
-{
-    Buffer content = {0};
-    char *secret = NULL;
-
-    if (small_file_read(path, "the secret's file", CONFIG_MAX_VALUE, &content, error))
-        secret = secret_in(&content, path, error);
-    buffer_free(&content);
-    return secret;
-}
-
-/* A secret and its file override each other as one setting would, so one layer cannot give both. */
-static bool check_given_once(Place file, Place direct, Error *error)
-{
-    if (file.layer == direct.layer)
-        return fail(error, ERROR_USAGE, "the secret is also given at %s; remove one of the two",
-                    direct.text);
-    return true;
-}
-
-static bool read_password(Config *config, const char *section, ConnectionConfig *login,
-                          const Folders *folders, Error *error)
-{
-    Place file = origin_of(config, section, "password_file");
-    Place direct = dsn_has_password(login->dsn) ? origin_of(config, section, "dsn")
-                                                : (Place){LAYER_DEFAULT, "default"};
-
-    if (*login->password_file == '\0' || direct.layer > file.layer) {
-        login->password = xstrdup("");
-    } else if (check_given_once(file, direct, error)) {
-        char *path = full_path(folders, login->password_file, file);
-
-        login->password = read_secret(path, error);
-        free(path);
-    }
-    if (login->password == NULL)
-        return config_blame(section, "password_file", file, error);
-    return true;
-}
-
-static bool settle_logins(Config *config, const Folders *folders, Error *error)
-{
-    ConnectionConfig *login = &config->snapshot.login;
-
-    login->timeout = config->source.connection.timeout;
-    login->is_login_only = true;
-    if (*login->dsn == '\0' && *login->password_file != '\0') {
-        error_set(error, ERROR_USAGE, "this is the password of snapshot.dsn; set that too");
-        return config_blame("snapshot", "password_file",
-                            origin_of(config, "snapshot", "password_file"), error);
-    }
-    return read_password(config, "source", &config->source.connection, folders, error) &&
-           read_password(config, "snapshot", login, folders, error);
-}
-
-static bool read_mask_key(Config *config, const Folders *folders, Error *error)
-{
-    Place place = origin_of(config, "mask", "key_file");
-    char *path = full_path(folders, config->mask.key_file, place);
-
-    config->mask.key = *config->mask.key_file != '\0' ? read_secret(path, error) : xstrdup("");
-    free(path);
-    return config->mask.key != NULL || config_blame("mask", "key_file", place, error);
-}
-
-static bool assign_from_file(Config *config, const char *section, const char *name,
-                             const char *path, Place place, Error *error)
-{
-    char *secret = read_secret(path, error);
-    char *origin = xprintf("%s, read from %s", place.text, path);
-    bool ok = secret != NULL ? config_assign(config, section, name, secret,
-                                             (Place){place.layer, origin}, error)
-                             : config_blame(section, name, place, error);
-
-    free(origin);
-    free(secret);
-    return ok;
-}
-
-/* `given` is the setting <secret>_file, and the secret is assigned as if it stood in its place. */
-static bool read_secret_setting(Config *config, const Folders *folders, const char *section,
-                                const Property *given, Error *error)
-{
-    char *name = kafka_secret_of_file(given->key);
-    Place file = origin_of(config, section, given->key);
-    Place direct = origin_of(config, section, name);
-    char *path = full_path(folders, given->value, file);
-    bool ok = true;
-
-    if (!check_given_once(file, direct, error))
-        ok = config_blame(section, given->key, file, error);
-    else if (file.layer > direct.layer)
-        ok = assign_from_file(config, section, name, path, file, error);
-    free(path);
-    free(name);
-    return ok;
-}
-
-/* libcurl reads the last three files itself, for each connection, so it gets their full paths. */
-static bool read_registry_files(Config *config, const Folders *folders, Error *error)
-{
-    static char *const names[] = {"password_file", "token_file",       "key_password_file",
-                                  "ca_file",       "certificate_file", "key_file"};
-    enum { SECRETS = 3 };
-
-    for (size_t i = 0; i < LENGTH_OF(names); i++) {
-        char **path = (char **)((char *)config + setting_find("registry", names[i])->offset);
-        char *given = *path;
-
-        if (*given == '\0')
-            continue;
-        if (i >= SECRETS) {
-            *path = full_path(folders, given, origin_of(config, "registry", names[i]));
-            free(given);
-        } else if (!read_secret_setting(config, folders, "registry", &(Property){names[i], given},
-                                        error)) {
-            return false;
-        }
-    }
-    return registry_config_settle(config, error);
-}
-
-/* Replaces each <secret>_file property, which librdkafka does not know, with its secret. */
-static bool read_kafka_secrets(Config *config, const Folders *folders, Error *error)
-{
-    Properties *kafka = &config->sink.kafka;
-    bool ok = true;
-
-    for (size_t i = 0; ok && i < kafka->count;) {
-        Property given = kafka->items[i];
-
-        if (!kafka_property_is_secret_file(given.key)) {
-            i++;
-            continue;
-        }
-        kafka->count--;
-        memmove(&kafka->items[i], &kafka->items[i + 1], (kafka->count - i) * sizeof(Property));
-        ok = read_secret_setting(config, folders, "kafka", &given, error);
-        free(given.key);
-        free(given.value);
-    }
-    return ok;
 }
 
 static bool apply_overrides(Config *config, const ConfigSources *sources, Error *error)
@@ -415,9 +222,8 @@ Config *config_load(const ConfigSources *sources, Error *error)
     folders = (Folders){environment_value(sources->environment, "CREDENTIALS_DIRECTORY"),
                         file != NULL ? file : ""};
     if (!apply_layers(config, sources, file, error) || !choose_sink(config, error) ||
-        !settle_names(config, error) || !settle_logins(config, &folders, error) ||
-        !read_kafka_secrets(config, &folders, error) || !read_mask_key(config, &folders, error) ||
-        !read_registry_files(config, &folders, error) || !shaping_settle(config, error)) {
+        !settle_names(config, error) || !secrets_settle(config, &folders, error) ||
+        !shaping_settle(config, error)) {
         config_free(config);
         return NULL;
     }
@@ -445,9 +251,7 @@ void config_free(Config *config)
         properties_free((Properties *)((char *)config + section->offset));
     properties_free(&config->warnings);
     outbox_fields_free(&config->sink.outbox);
-    free(config->source.connection.password);
-    free(config->snapshot.login.password);
-    free(config->mask.key);
+    secrets_free(config);
     origins_free(config);
     free(config);
 }
@@ -478,6 +282,18 @@ static void print_line(const Config *config, const char *section, const char *ke
     buffer_add_char(out, '\n');
 }
 
+static void print_token(const Config *config, Buffer *out)
+{
+    const KafkaLoginConfig *login = &config->sink.kafka_login;
+
+    if (login->token.command != NULL)
+        print_line(config, "kafka", KAFKA_TOKEN_COMMAND, MASKED, out);
+    if (login->token.file != NULL)
+        print_line(config, "kafka", KAFKA_TOKEN_FILE, login->token.file, out);
+    if (login->extensions != NULL && *login->extensions != '\0')
+        print_line(config, "kafka", KAFKA_EXTENSIONS, login->extensions, out);
+}
+
 void config_print(const Config *config, Buffer *out)
 {
     Buffer value = {0};
@@ -498,5 +314,7 @@ void config_print(const Config *config, Buffer *out)
             print_line(config, section->name, property->key, secret ? MASKED : property->value,
                        out);
         }
+        if (properties == &config->sink.kafka)
+            print_token(config, out);
     }
 }

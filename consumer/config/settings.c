@@ -8,6 +8,7 @@
 #include "config/kafka_properties.h"
 #include "config/registry.h"
 #include "config/rules.h"
+#include "config/secrets.h"
 #include "config/shaping.h"
 #include "config/topics.h"
 #include "config/units.h"
@@ -31,7 +32,11 @@ const Setting settings[] = {
      .help = "The PostgreSQL connection. What it leaves out comes from libpq's variables and "
              "files."},
     {"source", "password_file", AT(source.connection.password_file), "", SETTING_TEXT,
-     .help = "A file that holds the role's password and nothing else."},
+     .help =
+         "A file that holds the role's password and nothing else. It is read for each connection."},
+    {"source", "password_command", AT(source.connection.password_command), "", SETTING_TEXT,
+     .is_secret = true,
+     .help = "A shell command that prints the role's password. It is run for new connections."},
     {"source", "slot", AT(source.slot), "walferry", SETTING_TEXT, .check = check_slot,
      .effect = EFFECT_RESTART,
      .help = "The replication slot: up to 63 lower-case letters, digits and underscores."},
@@ -110,6 +115,8 @@ const Setting settings[] = {
              "server and the database are always those of `source.dsn`."},
     {"snapshot", "password_file", AT(snapshot.login.password_file), "", SETTING_TEXT,
      .help = "A file that holds that login's password and nothing else."},
+    {"snapshot", "password_command", AT(snapshot.login.password_command), "", SETTING_TEXT,
+     .is_secret = true, .help = "A shell command that prints that login's password."},
     {"snapshot", "chunk_size", AT(snapshot.chunk_size), "4MB", SETTING_SIZE, .min = KILOBYTES(1),
      .max = MEGABYTES(256), .help = "How much of a table one short transaction reads."},
     {"snapshot", "max_rate", AT(snapshot.max_rate), "0", SETTING_SIZE, .max = MEGABYTES(10240),
@@ -268,6 +275,8 @@ const Setting settings[] = {
      .max = SECONDS(86400),
      .help = "How long `run` tries servers that it has never reached, before it exits 1. 0 means "
              "for ever."},
+    {"service", "command_timeout", AT(command_timeout), "15s", SETTING_DURATION, .min = 100,
+     .max = SECONDS(60), .help = "How long a command that prints a password or a token may take."},
     {"service", "queue_size", AT(queue_size), "8MB", SETTING_SIZE, .min = KILOBYTES(128),
      .max = MEGABYTES(1024), .help = "The memory for changes that are read but not yet published."},
 
@@ -532,10 +541,12 @@ static bool same_properties(const OpenSection *section, const Config *a, const C
     /* The order counts too, since the first route that matches wins. */
     for (size_t i = 0; i < ours->count; i++) {
         if (strcmp(ours->items[i].key, theirs->items[i].key) != 0 ||
-            strcmp(ours->items[i].value, theirs->items[i].value) != 0)
+            (strcmp(ours->items[i].value, theirs->items[i].value) != 0 &&
+             !secret_follows_same_file(a, b, section->name, ours->items[i].key)))
             return false;
     }
-    return true;
+    return ours != &a->sink.kafka ||
+           kafka_logins_are_same(&a->sink.kafka_login, &b->sink.kafka_login);
 }
 
 static const char *separator(const Buffer *names)
@@ -546,15 +557,10 @@ static const char *separator(const Buffer *names)
 void config_list_changes(const Config *a, const Config *b, ReloadEffect effect, Buffer *names)
 {
     for (const Setting *setting = settings; setting->name != NULL; setting++) {
-        if (setting->effect == effect && !setting_is_same(setting, a, b))
+        if (setting->effect == effect && !setting_is_same(setting, a, b) &&
+            !secret_follows_same_file(a, b, setting->section, setting->name))
             buffer_printf(names, "%s%s.%s", separator(names), setting->section, setting->name);
     }
-    if (effect == EFFECT_NEW_SESSION &&
-        strcmp(a->source.connection.password, b->source.connection.password) != 0)
-        buffer_printf(names, "%sthe password in source.password_file", separator(names));
-    if (effect == EFFECT_NEW_SESSION &&
-        strcmp(a->snapshot.login.password, b->snapshot.login.password) != 0)
-        buffer_printf(names, "%sthe password in snapshot.password_file", separator(names));
     if (effect == EFFECT_NEW_SESSION && strcmp(a->mask.key, b->mask.key) != 0)
         buffer_printf(names, "%sthe key in mask.key_file", separator(names));
     if (effect == EFFECT_NEW_SESSION && strcmp(a->source.publication, b->source.publication) == 0 &&

@@ -30,6 +30,7 @@
 #include <syslog.h>
 
 #include "base/error.h"
+#include "kafka/token.h"
 #include "observe/log.h"
 #include "service/signals.h"
 
@@ -75,13 +76,17 @@ static bool kafka_is_refusal(const char *problem)
 }
 
 /* Adds the fix for a failed connection to its error. A refusal becomes ERROR_USAGE. */
-static void kafka_advise_on_connection(rd_kafka_t *handle, const char *problem, Error *error)
+static void kafka_advise_on_connection(const KafkaClient *client, const char *problem, Error *error)
 {
+    const char *token_fix = kafka_login_token_fix(&client->config->kafka_login);
     char protocol[32] = "";
     size_t size = sizeof(protocol);
 
     if (kafka_is_refusal(problem)) {
-        (void)error_advise(error, ERROR_USAGE, "%s", fix_for_refusal(problem));
+        (void)error_advise(error, ERROR_USAGE, "%s",
+                           token_fix != NULL && strstr(problem, WRONG_LOGIN) != NULL
+                               ? token_fix
+                               : fix_for_refusal(problem));
         if (rd_kafka_version() < FIRST_WITH_SOUND_SCRAM && strstr(problem, WRONG_LOGIN) != NULL &&
             strstr(problem, "SCRAM") != NULL)
             (void)error_advise(error, ERROR_USAGE,
@@ -92,7 +97,7 @@ static void kafka_advise_on_connection(rd_kafka_t *handle, const char *problem, 
         return;
     }
     /* A listener of another protocol only hangs up, as a proxy does whose broker is down. */
-    (void)rd_kafka_conf_get(rd_kafka_conf(handle), "security.protocol", protocol, &size);
+    (void)rd_kafka_conf_get(rd_kafka_conf(client->handle), "security.protocol", protocol, &size);
     (void)error_advise(error, error->kind,
                        "check --brokers (sink.brokers), that a broker is running there, and that "
                        "its listener matches security.protocol under [kafka], which is %s",
@@ -200,6 +205,8 @@ static void on_error(rd_kafka_t *handle, int code, const char *reason, void *opa
         client->all_brokers_down = true;
         return;
     }
+    if (strstr(reason, WRONG_LOGIN) != NULL)
+        token_note_refusal();
     /* One broker's refusal says more than another's absence, so only a refusal replaces one. */
     if (kafka_is_refusal(reason) || !kafka_is_refusal(client->connection_problem))
         print_to(client->connection_problem, sizeof(client->connection_problem), "%s", reason);
@@ -316,13 +323,22 @@ static KafkaClient *open_client(const SinkConfig *config, rd_kafka_type_t type,
     }
     if (configure(conf, config, producer ? producer_properties : consumer_properties, id_property,
                   error) &&
-        (overrides == NULL || set_all(conf, overrides, error))) {
+        (overrides == NULL || set_all(conf, overrides, error)) &&
+        (client->login = kafka_login_prepare(config, conf, error)) != NULL) {
         client->handle = rd_kafka_new(type, conf, problem, sizeof(problem));
-        if (client->handle != NULL)
+        if (client->handle != NULL && kafka_login_attach(client->login, client->handle, error))
             return client;
+        if (client->handle != NULL) {
+            kafka_close(client);
+            return NULL;
+        }
         error_set(error, ERROR_USAGE, "librdkafka refuses its settings: %s; %s", problem,
                   fix_for_settings(problem));
+        /* A key, its password and its certificate are files, which are not replaced at one time. */
+        error->login_refused =
+            strstr(problem, "ssl.") != NULL || strstr(problem, "Private key") != NULL;
     }
+    kafka_login_close(client->login);
     rd_kafka_conf_destroy(conf);
     free(client);
     return NULL;
@@ -383,6 +399,7 @@ void kafka_close(KafkaClient *client)
 {
     if (client == NULL)
         return;
+    kafka_login_close(client->login);
     /* No group was joined, and leaving one would wait for a broker that may be away. */
     rd_kafka_destroy_flags(client->handle, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
     free(client->brokers);
@@ -467,7 +484,7 @@ const rd_kafka_metadata_t *kafka_metadata_within(KafkaClient *client, const char
     error_set(error, ERROR_UNREACHABLE, "cannot %s Kafka at %s: %s",
               kafka_is_refusal(problem) ? "connect to" : "reach", client->config->brokers,
               *problem != '\0' ? problem : rd_kafka_err2str(code));
-    kafka_advise_on_connection(client->handle, problem, error);
+    kafka_advise_on_connection(client, problem, error);
     return NULL;
 }
 

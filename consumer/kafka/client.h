@@ -8,6 +8,7 @@
 
 #include "config/config.h"
 #include "kafka/features.h"
+#include "kafka/login.h"
 #include "kafka/resend.h"
 
 /* One request to Kafka may take this many milliseconds. */
@@ -26,6 +27,7 @@ typedef struct KafkaClient {
     bool is_idempotent;
     bool shows_debugging; /* The user has set librdkafka's `debug`. */
     Features features;
+    KafkaLogin *login;
     ResendWatch commits;
 
     /* If set, this is called for each record that a broker has stored. */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "config/secrets.h"
 #include "observe/log.h"
 #include "observe/metrics.h"
 #include "postgres/slot.h"
@@ -37,7 +38,7 @@ static SourceConfig *copy_source(const SourceConfig *source)
     SourceConfig *copy = xcalloc(1, sizeof(*copy));
 
     copy->connection.dsn = xstrdup(source->connection.dsn);
-    copy->connection.password = xstrdup(source->connection.password);
+    copy->connection.password = secret_copy(&source->connection.password);
     copy->slot = xstrdup(source->slot);
     copy->connection.timeout = PROBE_TIMEOUT;
     return copy;
@@ -48,7 +49,7 @@ static void free_source(SourceConfig *source)
     if (source == NULL)
         return;
     free(source->connection.dsn);
-    free(source->connection.password);
+    secret_free(&source->connection.password);
     free(source->slot);
     free(source);
 }

@@ -33,76 +33,13 @@
 #include "base/error.h"
 #include "event/text_value.h"
 #include "observe/log.h"
+#include "postgres/login.h"
 #include "service/signals.h"
 #include "service/watchdog.h"
-
-/*
- * libpq gives no SQLSTATE for a refused login, so its words tell a refusal from an outage. Each row
- * has those words and the fix. A failure that is not listed is retried for a while.
- */
-static const char *const refusals[][2] = {
-    {"must be superuser or replication role", "run ALTER ROLE ... REPLICATION for this role"},
-    {"permission denied to start WAL sender", "run ALTER ROLE ... REPLICATION for this role"},
-    {"unsupported startup parameter: replication",
-     "this pooler carries no replication: point --dsn (source.dsn) at the server itself, or set "
-     "source.transport = sql"},
-    {"permission denied for database", "grant this role CONNECT on the database"},
-    {"not permitted to log in", "run ALTER ROLE ... LOGIN for this role"},
-    /*
-     * This row must precede those for pg_hba.conf. With sslmode=prefer, libpq tries again without
-     * TLS after a wrong password, and pg_hba.conf may refuse that attempt.
-     */
-    {"authentication failed",
-     "check the user and password in --dsn (source.dsn) or source.password_file"},
-    {"no encryption", "allow this host, role and database in the server's pg_hba.conf, or if it "
-                      "asks for TLS, set sslmode=verify-full in --dsn (source.dsn)"},
-    {"pg_hba.conf", "allow this host, role and database in the server's pg_hba.conf"},
-    {"no password supplied",
-     "give one in source.password_file, --dsn (source.dsn), PGPASSWORD or ~/.pgpass"},
-    {"does not match host name",
-     "set host in --dsn (source.dsn) to a name that the certificate holds; hostaddr can give the "
-     "address"},
-    {"certificate verify failed",
-     "set sslrootcert in --dsn (source.dsn) to the authority that signed the server's certificate, "
-     "and check that the certificate is current"},
-    {"certificate", "check sslmode, sslrootcert, sslcert and the host in --dsn (source.dsn)"},
-    {"does not support SSL", "turn ssl on in the server, or change sslmode in --dsn (source.dsn)"},
-    {"does not exist", "check the database and user in --dsn (source.dsn)"},
-    {"invalid ", "correct --dsn (source.dsn)"},
-};
-
-/* Fills the error from a connection that could not be made. Returns false. */
-static bool fail_to_connect(const PGconn *pg, Error *error)
-{
-    const char *message = PQerrorMessage(pg);
-    /* A line that starts with a tab is libpq's own advice. */
-    const char *advice = strstr(message, "\n\t");
-    size_t length = strlen(message);
-
-    if (advice != NULL && strchr(advice + 1, '\n') == message + length - 1)
-        length = (size_t)(advice - message);
-    while (length > 0 && message[length - 1] == '\n')
-        length--;
-    error_set(error, ERROR_UNREACHABLE, "cannot connect to PostgreSQL: %.*s", (int)length, message);
-    for (size_t i = 0; i < LENGTH_OF(refusals); i++) {
-        if (strstr(message, refusals[i][0]) != NULL)
-            return error_advise(error, ERROR_USAGE, "%s", refusals[i][1]);
-    }
-    if (strstr(message, "the database system is") != NULL)
-        return error_advise(error, ERROR_TRANSIENT, "wait until it accepts connections");
-    if (strstr(message, "max_wal_senders") != NULL)
-        return error_advise(error, ERROR_UNREACHABLE,
-                            "raise max_wal_senders and restart, or set source.transport = sql");
-    return error_advise(error, ERROR_UNREACHABLE,
-                        "check --dsn (source.dsn), and that the server is running");
-}
 
 #define CANCEL_WAIT SECONDS(3)
 
 enum { SET_UP_TRIES = 10 };
-
-/* libpq has about 50 parameters. */
-enum { MAX_INHERITED = 128 };
 
 static void note_report(Connection *connection, const PGresult *report)
 {
@@ -162,113 +99,26 @@ static bool fix_settings(Connection *connection, Error *error)
         connection->config->timeout, connection->config->timeout);
 }
 
-/* These parameters say who logs in, or what for. Another login inherits all the others. */
-static bool is_part_of_login(const char *keyword)
-{
-    static const char *const keywords[] = {"user",
-                                           "password",
-                                           "passfile",
-                                           "sslcert",
-                                           "sslkey",
-                                           "sslpassword",
-                                           "sslcertmode",
-                                           "options",
-                                           "service",
-                                           "dbname",
-                                           "replication",
-                                           "scram_client_key",
-                                           "scram_server_key",
-                                           "oauth_client_id",
-                                           "oauth_client_secret"};
-
-    for (size_t i = 0; i < LENGTH_OF(keywords); i++) {
-        if (strcmp(keyword, keywords[i]) == 0)
-            return true;
-    }
-    return false;
-}
-
-/* Later parameters override earlier ones, and libpq expands the DSN where "dbname" stands. */
-static PGconn *dial(const ConnectionConfig *config, const char *replication, const PGconn *beside)
-{
-    const char *parameters[][2] = {
-        {"fallback_application_name", "walferry"},
-        {"connect_timeout", getenv("PGCONNECT_TIMEOUT") != NULL ? NULL : "10"},
-        {"dbname", config->dsn},
-        {"connect_timeout", config->give_up_at != 0 ? "2" : NULL},
-        {"password", config->password},
-        {"replication", replication},
-        {"dbname", config->is_login_only ? PQdb(beside) : NULL},
-        {"client_encoding", "SQL_ASCII"},
-        {"host", beside != NULL ? PQhost(beside) : NULL},
-        {"hostaddr", beside != NULL ? PQhostaddr(beside) : NULL},
-        {"port", beside != NULL ? PQport(beside) : NULL},
-        {"target_session_attrs", beside != NULL ? "any" : NULL},
-        {NULL, NULL},
-    };
-    PQconninfoOption *inherited =
-        config->is_login_only ? allocated(PQconninfo((PGconn *)beside)) : NULL;
-    const char *keywords[MAX_INHERITED + LENGTH_OF(parameters)];
-    const char *values[MAX_INHERITED + LENGTH_OF(parameters)];
-    size_t count = 0;
-    PGconn *pg;
-
-    /* A login that leaves out sslmode and the like must not get a weaker connection. */
-    for (size_t i = 0; inherited != NULL && inherited[i].keyword != NULL && count < MAX_INHERITED;
-         i++) {
-        if (inherited[i].val != NULL && !is_part_of_login(inherited[i].keyword)) {
-            keywords[count] = inherited[i].keyword;
-            values[count++] = inherited[i].val;
-        }
-    }
-    for (size_t i = 0; i < LENGTH_OF(parameters); i++) {
-        keywords[count] = parameters[i][0];
-        values[count++] = parameters[i][1];
-    }
-    watchdog_excuse(NEVER); /* The DSN decides how many hosts are tried, and for how long. */
-    pg = allocated(PQconnectdbParams(keywords, values, true));
-    watchdog_feed();
-    PQconninfoFree(inherited);
-    return pg;
-}
-
-static bool has_replication_parameter(PGconn *pg)
-{
-    PQconninfoOption *options = allocated(PQconninfo(pg));
-    bool found = false;
-
-    for (const PQconninfoOption *option = options; option->keyword != NULL; option++) {
-        if (strcmp(option->keyword, "replication") == 0)
-            found = option->val != NULL && option->val[0] != '\0';
-    }
-    PQconninfoFree(options);
-    return found;
-}
-
 /* The session that this returns still has the role's settings. */
 static Connection *log_in(const ConnectionConfig *config, ConnectionKind kind, const PGconn *beside,
                           Error *error)
 {
-    Connection *connection = xcalloc(1, sizeof(*connection));
+    PGconn *pg = login_connect(config, kind == CONNECTION_REPLICATION, beside, error);
+    Connection *connection;
 
+    if (pg == NULL)
+        return NULL;
+    if (PQserverVersion(pg) < 140000) {
+        error_set(error, ERROR_USAGE, "the server is older than PostgreSQL 14; upgrade it");
+        PQfinish(pg);
+        return NULL;
+    }
+    connection = xcalloc(1, sizeof(*connection));
     connection->config = config;
     connection->kind = kind;
-    connection->pg = dial(config, kind == CONNECTION_REPLICATION ? "database" : NULL, beside);
-    /* Poolers refuse even replication=false, so it is sent only to overrule the user's own. */
-    if (kind == CONNECTION_ORDINARY && has_replication_parameter(connection->pg)) {
-        PQfinish(connection->pg);
-        connection->pg = dial(config, "false", beside);
-    }
-    if (PQstatus(connection->pg) != CONNECTION_OK) {
-        (void)fail_to_connect(connection->pg, error);
-    } else if (PQserverVersion(connection->pg) < 140000) {
-        error_set(error, ERROR_USAGE, "the server is older than PostgreSQL 14; upgrade it");
-    } else {
-        (void)PQsetNoticeReceiver(connection->pg, on_notice, connection);
-        return connection;
-    }
-    connection_close(connection);
-    return NULL;
+    connection->pg = pg;
+    (void)PQsetNoticeReceiver(pg, on_notice, connection);
+    return connection;
 }
 
 static bool read_pid(Connection *connection, int *pid, Error *error)
@@ -363,8 +213,8 @@ Connection *connection_open_as(const ConnectionConfig *login, const Connection *
     if (*login->dsn == '\0')
         return connection_open_beside(other, CONNECTION_ORDINARY, error);
     connection = connect_to(login, CONNECTION_ORDINARY, other->pg, error);
-    if (connection == NULL && error->kind == ERROR_USAGE)
-        (void)error_advise(error, ERROR_USAGE,
+    if (connection == NULL && (error->kind == ERROR_USAGE || error->login_refused))
+        (void)error_advise(error, error->kind,
                            "this is the login of snapshot.dsn, so mend that one");
     return connection;
 }

@@ -3,6 +3,8 @@
 #include <curl/curl.h>
 #include <stdlib.h>
 
+#include "config/registry.h"
+#include "service/secret.h"
 #include "service/signals.h"
 
 /* A stop lets a request take this long, so that the transaction in hand can usually end. */
@@ -10,6 +12,7 @@
 
 struct HttpClient {
     CURL *handle;
+    const Secrets *files; /* NULL if there is no login */
     struct curl_slist *headers;
     char cause[CURL_ERROR_SIZE];
 
@@ -62,6 +65,7 @@ HttpClient *http_client_open(const HttpAccess *access, Error *error)
     HttpClient *client = xcalloc(1, sizeof(*client));
     CURL *handle = client->handle = curl_easy_init();
 
+    client->files = access != NULL ? &access->files : NULL;
     /* This header would make a long request wait a second for leave to send its body. */
     http_client_add_header(client, "Expect:");
     if (handle != NULL && SET(handle, CURLOPT_NOSIGNAL, 1L) &&
@@ -93,6 +97,36 @@ void http_client_add_header(HttpClient *client, const char *line)
     client->headers = allocated(curl_slist_append(client->headers, line));
 }
 
+/* A login goes with every request, so its files are read for each. */
+static bool renew_secrets(HttpClient *client, Error *error)
+{
+    static const struct {
+        const char *name;
+        CURLoption option;
+    } secrets[] = {{"password", CURLOPT_PASSWORD},
+                   {"token", CURLOPT_XOAUTH2_BEARER},
+                   {"key_password", CURLOPT_KEYPASSWD}};
+    bool ok = true;
+
+    for (size_t i = 0; ok && client->files != NULL && i < LENGTH_OF(secrets); i++) {
+        const Secret *file = secrets_find(client->files, secrets[i].name);
+        char *text;
+
+        if (file == NULL)
+            continue;
+        text = secret_obtain(file, NULL, (Patience){0}, error);
+        if (text == NULL)
+            return false;
+        /* A line break in a token would begin another header. */
+        if (secrets[i].option != CURLOPT_KEYPASSWD && !check_one_line(text, error))
+            ok = fail(error, ERROR_UNREACHABLE, "%s: %s", file->setting, error->message);
+        else if (!SET(client->handle, secrets[i].option, text))
+            ok = fail(error, ERROR_UNREACHABLE, "libcurl refuses what %s holds", file->setting);
+        free(text);
+    }
+    return ok;
+}
+
 static bool is_wrong_setting(CURLcode code)
 {
     return code == CURLE_URL_MALFORMAT || code == CURLE_UNSUPPORTED_PROTOCOL ||
@@ -107,6 +141,8 @@ bool http_client_ask(HttpClient *client, HttpRequest request, long *status, Buff
     CURLcode code = CURLE_BAD_FUNCTION_ARGUMENT;
     long number = 0;
 
+    if (!renew_secrets(client, error))
+        return false;
     answer->size = 0;
     client->answer = answer;
     client->max_answer = request.max_answer;

@@ -7,7 +7,10 @@
 
 typedef struct HttpClient HttpClient;
 
-/* This touches no server. `access` may be NULL for a server of our own, which needs no proxy. */
+/*
+ * This touches no server. `access` must outlive the client. It may be NULL for a server of our own,
+ * which needs no proxy.
+ */
 HttpClient *http_client_open(const HttpAccess *access, Error *error);
 void http_client_close(HttpClient *client);
 

@@ -11,7 +11,11 @@
  * freed only when no session uses it, and `initial` never is. The log's level and format belong to
  * no session. They change as soon as they are read, and stay if the trial fails.
  *
- * For example, the daemon runs on settings A, and an operator mistypes the password in B.
+ * A password or a token that has changed in its file is no change of settings. New connections read
+ * the file anyway, and ending those that work would turn a rotation that is half done into an
+ * outage.
+ *
+ * For example, the daemon runs on settings A, and an operator mistypes the user in B.
  * reloader_poll() reads B into `next`, and the session ends. reloader_begin_trial() makes B current
  * and A previous. PostgreSQL refuses the login, so cli/run.c calls reloader_reject(), and the next
  * session runs on A. Had B streamed, reloader_accept() would have let A go.

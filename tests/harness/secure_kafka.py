@@ -23,7 +23,14 @@ from .kafka import Kafka, Settings
 from .ports import HOST, reserve_port
 from .wait import wait_until
 
-_PROTOCOLS = {"tls": "SSL", "mtls": "SSL", "sasl": "SASL_SSL", "bare": "SASL_PLAINTEXT"}
+_PROTOCOLS = {
+    "tls": "SSL",
+    "mtls": "SSL",
+    "sasl": "SASL_SSL",
+    "bare": "SASL_PLAINTEXT",
+    "brief": "SASL_PLAINTEXT",  # also takes unsigned tokens, and no login lasts long
+}
+BRIEF_LOGIN_SECONDS = 2
 _SCRAM = {
     "SCRAM-SHA-256": ScramMechanism.SCRAM_SHA_256,
     "SCRAM-SHA-512": ScramMechanism.SCRAM_SHA_512,
@@ -38,6 +45,24 @@ def _sasl_settings(listener: str, passwords: Mapping[str, str]) -> Settings:
     return {
         f"listener.name.{listener}.{mechanism.lower()}.sasl.jaas.config": f"{_MODULES}.{module};"
         for mechanism, module in modules.items()
+    }
+
+
+def _brief_settings(passwords: Mapping[str, str]) -> Settings:
+    mechanisms = ["OAUTHBEARER", "PLAIN", *_SCRAM]
+    module = f"{_MODULES}.oauthbearer.OAuthBearerLoginModule"
+    return {
+        **_sasl_settings("brief", passwords),
+        "listener.name.brief.sasl.enabled.mechanisms": ",".join(mechanisms),
+        "listener.name.brief.oauthbearer.sasl.jaas.config": (
+            f'{module} required unsecuredLoginStringClaim_sub="broker";'
+        ),
+        **{
+            f"listener.name.brief.{mechanism.lower()}.connections.max.reauth.ms": (
+                BRIEF_LOGIN_SECONDS * 1000
+            )
+            for mechanism in mechanisms
+        },
     }
 
 
@@ -66,6 +91,7 @@ class SecureKafka(Kafka):
             "listener.name.bare.sasl.enabled.mechanisms": "PLAIN",
             **_sasl_settings("sasl", passwords),
             **_sasl_settings("bare", passwords),
+            **_brief_settings(passwords),
         }
 
     def start(self) -> None:

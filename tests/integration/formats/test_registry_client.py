@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from harness import avro
+from harness import avro, wait_until
 from harness.certificates import Authority
 from harness.ports import HOST, reserve_port
 from harness.registry import API
@@ -59,6 +59,38 @@ def test_logins(pipeline, front, registry, scratch, settings, expected):
     assert ids(pipeline, registry) == [1, 2]
     verify(pipeline)
     assert SECRET not in daemon.log + pipeline.command("config").stdout
+
+
+def test_a_token_file_is_read_for_each_request(pipeline, front, scratch):
+    token = scratch / "token"
+    offered = []
+
+    def check(method, path, headers):
+        offered.append(headers["Authorization"])
+
+    def add_table(name):
+        offered.clear()
+        pipeline.db.sql(f"CREATE TABLE {name} (id int PRIMARY KEY); INSERT INTO {name} VALUES (1)")
+        wait_until(
+            lambda: pipeline.topic(name) in pipeline.topics() and values(pipeline, name), name
+        )
+        return set(offered)
+
+    front.intercept = check
+    token.write_text("first\n")
+    pipeline.settings["registry.token_file"] = token
+    daemon = pipeline.start()
+    token.write_text("second\n")
+    assert "Bearer second" in add_table("a")
+    token.write_text("")
+    assert add_table("b") == {"Bearer second"}
+    assert "retrying" not in daemon.log
+
+    token.write_text("third\nX-Smuggled: 1\n")
+    pipeline.db.sql("CREATE TABLE c (id int PRIMARY KEY); INSERT INTO c VALUES (1)")
+    daemon.wait_for_log("registry.token_file: the value has a line break.*retrying")
+    token.write_text("third\n")
+    assert "Bearer third" in add_table("d")
 
 
 def test_tls_with_a_client_certificate(pipeline, registry, scratch, cleanup):

@@ -1,7 +1,6 @@
 """http.listen: the metrics, the health checks and the alert rules."""
 
 import re
-import signal
 import socket
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -215,7 +214,6 @@ def test_the_metrics_and_status_follow_the_password_file(private_postgres, new_p
     daemon.wait_for_log("authentication failed.*retrying")
     shown = http.request("/status")[1] + pipeline.command("status", "--json", expect=2).stdout
     password.write_text("second-secret\n")
-    daemon.send(signal.SIGHUP)
     scrape = http.wait_for(
         lambda s: s["walferry_postgres_up"] == s["walferry_ready"] == 1, "the second to work"
     )

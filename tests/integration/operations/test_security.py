@@ -259,7 +259,9 @@ def test_postgres_refusals_name_their_fix(site: Site, stranger: Authority) -> No
     assert re.search("pg_hba.conf.*sslmode", site.refusal())
     site.use_dsn()
     site.secret_file("postgres", WRONG)
-    assert re.search("authentication failed.*source.password_file", site.refusal())
+    assert re.search("authentication failed.*source.password_file$", site.refusal())
+    site.secret_file("postgres", f"{PASSWORD} ")
+    assert "a space at its end" in site.refusal()
 
 
 @pytest.mark.parametrize(
@@ -337,19 +339,35 @@ def test_secrets_come_from_variables(site: Site) -> None:
     assert SECRET not in site.pipeline.command("init", env=variables).stderr
 
 
-def test_sighup_follows_the_files_of_secrets(site: Site) -> None:
+def test_sighup_leaves_working_connections_alone_while_secrets_change(site: Site) -> None:
     pipeline = site.pipeline
     daemon = pipeline.start()
-    pipeline.db.sql(f"ALTER ROLE walferry PASSWORD '{SECRET}-new'")
+    sender = pipeline.db.slot(pipeline.slot)["active_pid"]
     site.secret_file("postgres", f"{SECRET}-new")
-    daemon.send(signal.SIGHUP)
-    daemon.wait_for_log("reconnecting for the password in source.password_file")
-    carry_a_row(site)
-
     site.secret_file("kafka", WRONG)
     daemon.send(signal.SIGHUP)
-    daemon.wait_for_log("the old settings stay in force: .*sasl.password")
+    daemon.wait_for_log("no need to reconnect")
     site.secret_file("kafka", PASSWORD)
+    pipeline.db.sql(f"ALTER ROLE walferry PASSWORD '{SECRET}-new'")
+    carry_a_row(site)
+    assert pipeline.db.slot(pipeline.slot)["active_pid"] == sender
+
+    pipeline.db.sql("SELECT pg_terminate_backend(%s)", [sender])
+    carry_a_row(site)
+
+
+def test_a_client_key_is_replaced_under_a_running_daemon(site: Site) -> None:
+    pipeline = site.pipeline
+    site.use_certificate(site.authority)
+    daemon = pipeline.start()
+    site.secret_file("key", f"{SECRET}-new")
+    pipeline.db.sql("SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots")
+    daemon.wait_for_log("ssl.key.password.*retrying")
+    site.authority.issue("walferry", key_password=f"{SECRET}-new")
+    carry_a_row(site)
+
+    daemon.send(signal.SIGHUP)
+    daemon.wait_for_log(r"reconnecting for \[kafka\]")
     carry_a_row(site)
 
 

@@ -73,14 +73,29 @@ def test_a_wait_for_a_keyless_copy_outlasts_the_timeout(pipeline, db, transport)
     assert count_ops(pipeline.records("other"))["insert"] == 30 * 32
 
 
-def test_that_wait_also_outlasts_it_if_the_server_has_sent_its_whole_answer(pipeline, db):
+def hold_up_a_whole_answer(pipeline, db, rate):
     """The rows overfill the queue but fit into the socket, so the session looks idle."""
     pipeline.settings |= {"source.timeout": "2s", "source.transport": "sql"}
     pipeline.settings["service.queue_size"] = "128kB"
-    daemon = begin_slow_copy(pipeline, KEYLESS, rows=30_000, rate="80kB")
+    daemon = begin_slow_copy(pipeline, KEYLESS, rows=30_000, rate=rate)
     db.sql("""UPDATE item SET v = 'new' WHERE id = 30000;
               INSERT INTO other (v) SELECT repeat('x', 1000) FROM generate_series(1, 400)""")
     assert not is_copied(pipeline)
+    return daemon
+
+
+def test_a_daemon_that_freezes_in_that_wait_loses_its_lock(pipeline, db):
+    daemon = hold_up_a_whole_answer(pipeline, db, "8kB")
+    held = """SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid)
+              WHERE locktype = 'advisory' AND datname = current_database()"""
+    lasted = f"{held} AND query LIKE '%%peek_binary%%' AND now() - query_start > '1s'"
+    wait_until(lambda: db.value(lasted), "the answer to lie unread")
+    daemon.freeze()
+    wait_until(lambda: not db.value(held), "the lock to go", PROMISED_SECONDS)
+
+
+def test_that_wait_also_outlasts_it_if_the_server_has_sent_its_whole_answer(pipeline, db):
+    daemon = hold_up_a_whole_answer(pipeline, db, "80kB")
     pipeline.wait()
     # A session that has been ended is noticed only at the next poll.
     db.sql("INSERT INTO other DEFAULT VALUES")
