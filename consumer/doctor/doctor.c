@@ -34,7 +34,8 @@ static bool read_role(Examination *exam, Error *error)
     PGresult *result = connection_query_row(
         exam->connection, error,
         "SELECT quote_ident(rolname), quote_ident(current_database()), rolsuper,"
-        " rolsuper OR rolreplication FROM pg_roles WHERE rolname = current_user");
+        " rolsuper OR " SQL_ROLE_REPLICATES(
+            "me") " FROM pg_roles AS me WHERE rolname = current_user");
 
     if (result == NULL)
         return false;
@@ -46,6 +47,15 @@ static bool read_role(Examination *exam, Error *error)
     return true;
 }
 
+/* Aurora answers few questions until logical decoding is on, so that is the finding to make. */
+static bool blames_wal_level(Examination *exam, const Error *error)
+{
+    Error ignored;
+
+    return exam->connection != NULL && error->sqlstate[0] != '\0' &&
+           check_wal_level(exam, &ignored) && findings_find(exam->findings, "wal-level") != NULL;
+}
+
 static void connect_to_server(Examination *exam)
 {
     const SourceConfig *source = &exam->config->source;
@@ -53,12 +63,14 @@ static void connect_to_server(Examination *exam)
 
     exam->connection = connection_open(&source->connection, CONNECTION_ORDINARY, &error);
     if (exam->connection != NULL && read_role(exam, &error) &&
+        hosting_read(exam->connection, &exam->hosting, &error) &&
         slot_read(exam->connection, source->slot, &exam->slot, &error) &&
         server_read(exam->connection, &exam->server, &error)) {
         exam->source = source_of(exam->config, exam->slot.plugin);
         return;
     }
-    (void)findings_add_error(exam->findings, "postgres-unreachable", SEVERITY_ERROR, &error);
+    if (!blames_wal_level(exam, &error))
+        (void)findings_add_error(exam->findings, "postgres-unreachable", SEVERITY_ERROR, &error);
     connection_close(exam->connection);
     exam->connection = NULL;
 }

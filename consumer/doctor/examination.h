@@ -6,6 +6,7 @@
 #define WALFERRY_DOCTOR_EXAMINATION_H
 
 #include "doctor/findings.h"
+#include "postgres/hosting.h"
 #include "postgres/slot.h"
 #include "source/source.h"
 
@@ -32,6 +33,7 @@ typedef struct Examination {
     Findings *findings;
 
     Connection *connection; /* an ordinary one; NULL if the server cannot be reached */
+    const Hosting *hosting; /* NULL unless a managed service runs the server */
     Server server;
     Slot slot;
     Source source;

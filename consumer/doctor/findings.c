@@ -15,6 +15,7 @@ static const char *const severity_names[] = {
 static const char *const step_names[] = {[STEP_SQL] = "sql",
                                          [STEP_PRIMARY_SQL] = "primary-sql",
                                          [STEP_REPLICATION] = "replication",
+                                         [STEP_PARAMETER] = "parameter",
                                          [STEP_RESTART] = "restart",
                                          [STEP_SETTING] = "setting",
                                          [STEP_SHELL] = "shell"};

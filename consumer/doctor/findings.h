@@ -14,6 +14,7 @@ typedef enum StepKind {
     STEP_SQL,         /* one statement, for a superuser in the source database */
     STEP_PRIMARY_SQL, /* one statement for the primary, which may be another server */
     STEP_REPLICATION, /* a command for a replication connection */
+    STEP_PARAMETER,   /* name=value, for a managed service's settings of the server */
     STEP_RESTART,     /* of PostgreSQL */
     STEP_SETTING,     /* section.key=value, of walferry */
     STEP_SHELL

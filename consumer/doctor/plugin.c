@@ -157,6 +157,13 @@ bool check_plugin(Examination *exam, Error *error)
     check_decoding(exam);
     if (exam->source.plugin != &walferry_plugin)
         return true;
+    if (exam->hosting != NULL) {
+        finding_add_step(findings_add(exam->findings, "plugin-missing", SEVERITY_ERROR,
+                                      "read through pgoutput, which every server has",
+                                      "the plugin cannot be installed on %s", exam->hosting->name),
+                         STEP_SETTING, "source.plugin=pgoutput");
+        return true;
+    }
     if (exam->superuser ? !check_loads(exam, error) : !check_control_file(exam, error))
         return false;
     return check_allowed(exam, error);
@@ -206,7 +213,7 @@ bool check_notifications(Examination *exam, Error *error)
     bool wanted;
     bool ok = true;
 
-    if (exam->source.plugin != &walferry_plugin)
+    if (exam->source.plugin != &walferry_plugin || exam->hosting != NULL)
         return true; /* With pgoutput, plain SQL sends them, and nothing is installed. */
     /* Notifications are sent on the primary, whose settings a standby does not show. */
     if (pattern_list_is_empty(published) || exam->server.standby)

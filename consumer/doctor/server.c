@@ -15,6 +15,21 @@ static void add_restart(Finding *finding)
     finding_add_step(finding, STEP_RESTART, "restart PostgreSQL");
 }
 
+/*
+ * Adds the steps for a setting that needs no restart. A managed service refuses ALTER SYSTEM, and
+ * takes a value with no quotes and no unit.
+ */
+static void add_reloaded(const Examination *exam, Finding *finding, const char *setting,
+                         const char *in_sql, const char *bare)
+{
+    if (exam->hosting != NULL) {
+        finding_add_step(finding, STEP_PARAMETER, "%s=%s", setting, bare);
+        return;
+    }
+    finding_add_step(finding, STEP_SQL, "ALTER SYSTEM SET %s = %s;", setting, in_sql);
+    finding_add_step(finding, STEP_SQL, SQL_RELOAD);
+}
+
 bool check_wal_level(Examination *exam, Error *error)
 {
     DecodingFacts facts;
@@ -30,23 +45,33 @@ bool check_wal_level(Examination *exam, Error *error)
         findings_add(exam->findings,
                      verdict.decoding == DECODING_NEEDS_PRIMARY ? "standby-too-old" : "wal-level",
                      SEVERITY_ERROR, verdict.fix, "%s", verdict.problem);
-    if (verdict.sql != NULL) {
+    if (verdict.decoding != DECODING_NEEDS_RESTART)
+        return true;
+    if (facts.hosting != NULL)
+        finding_add_step(finding, STEP_PARAMETER, "%s", facts.hosting->logical_switch);
+    else
         finding_add_step(finding, STEP_SQL, "%s", verdict.sql);
-        add_restart(finding);
-    }
+    add_restart(finding);
     return true;
 }
 
 bool check_role(Examination *exam, Error *error)
 {
     const char *role = buffer_text(&exam->role);
+    const char *group = exam->hosting != NULL ? exam->hosting->replication_role : NULL;
+    Finding *finding;
 
     (void)error;
-    if (!exam->replicates)
-        finding_add_step(findings_add(exam->findings, "role-cannot-replicate", SEVERITY_ERROR,
-                                      "give it the REPLICATION attribute",
-                                      "role %s may not use replication slots", role),
-                         STEP_PRIMARY_SQL, "ALTER ROLE %s REPLICATION;", role);
+    if (exam->replicates)
+        return true;
+    finding = findings_add(exam->findings, "role-cannot-replicate", SEVERITY_ERROR,
+                           group != NULL ? "make it a member of the service's role for replication"
+                                         : "give it the REPLICATION attribute",
+                           "role %s may not use replication slots", role);
+    if (group != NULL)
+        finding_add_step(finding, STEP_PRIMARY_SQL, "GRANT %s TO %s;", group, role);
+    else
+        finding_add_step(finding, STEP_PRIMARY_SQL, "ALTER ROLE %s REPLICATION;", role);
     return true;
 }
 
@@ -60,8 +85,11 @@ static void check_room(Examination *exam, const char *id, const char *setting, i
     finding = findings_add(exam->findings, id, SEVERITY_ERROR,
                            "raise the limit, on any standbys first, or free one that is not needed",
                            "%s is %" PRId64 ", and none is free", setting, limit);
-    finding_add_step(finding, STEP_SQL, "ALTER SYSTEM SET %s = %" PRId64 ";", setting,
-                     used + HEADROOM);
+    if (exam->hosting != NULL)
+        finding_add_step(finding, STEP_PARAMETER, "%s=%" PRId64, setting, used + HEADROOM);
+    else
+        finding_add_step(finding, STEP_SQL, "ALTER SYSTEM SET %s = %" PRId64 ";", setting,
+                         used + HEADROOM);
     add_restart(finding);
 }
 
@@ -124,8 +152,7 @@ bool check_wal_limit(Examination *exam, Error *error)
             "max_slot_wal_keep_size is not set, so WAL can fill the disk while walferry or Kafka "
             "is down");
 
-        finding_add_step(finding, STEP_SQL, "ALTER SYSTEM SET max_slot_wal_keep_size = '50GB';");
-        finding_add_step(finding, STEP_SQL, SQL_RELOAD);
+        add_reloaded(exam, finding, "max_slot_wal_keep_size", "'50GB'", "51200");
     }
     PQclear(result);
     return true;
@@ -149,8 +176,7 @@ static void report_no_feedback(Examination *exam)
         exam->findings, "standby-no-feedback", SEVERITY_WARNING, "turn it on in the standby",
         "hot_standby_feedback is off, so a vacuum on the primary can invalidate the slot");
 
-    finding_add_step(finding, STEP_SQL, "ALTER SYSTEM SET hot_standby_feedback = on;");
-    finding_add_step(finding, STEP_SQL, SQL_RELOAD);
+    add_reloaded(exam, finding, "hot_standby_feedback", "on", "1");
 }
 
 static void report_no_physical_slot(Examination *exam)
@@ -162,6 +188,9 @@ static void report_no_physical_slot(Examination *exam)
         "primary_slot_name is not set, so the primary forgets what this standby needs whenever "
         "they are disconnected");
 
+    /* Only the service can change how its replicas stream. */
+    if (exam->hosting != NULL)
+        return;
     finding_add_step(finding, STEP_PRIMARY_SQL,
                      "SELECT pg_create_physical_replication_slot('%.55s_standby');", slot);
     finding_add_step(finding, STEP_SQL, "ALTER SYSTEM SET primary_slot_name = '%.55s_standby';",
@@ -219,7 +248,8 @@ static bool check_synchronized(Examination *exam, Error *error)
     PGresult *result = connection_query_row(
         exam->connection, error,
         "SELECT current_setting('synchronized_standby_slots') <> '',"
-        " string_agg(quote_literal(slot_name), ', ' ORDER BY slot_name)"
+        " string_agg(quote_literal(slot_name), ', ' ORDER BY slot_name),"
+        " string_agg(slot_name, ',' ORDER BY slot_name)"
         " FROM pg_replication_slots WHERE slot_type = 'physical' AND active AND NOT temporary");
     Finding *finding;
 
@@ -232,11 +262,9 @@ static bool check_synchronized(Examination *exam, Error *error)
             "publishing pauses while one of them is down",
             "synchronized_standby_slots is empty, so changes can be published that a promoted "
             "standby never got");
-        if (!PQgetisnull(result, 0, 1)) {
-            finding_add_step(finding, STEP_SQL, "ALTER SYSTEM SET synchronized_standby_slots = %s;",
-                             PQgetvalue(result, 0, 1));
-            finding_add_step(finding, STEP_SQL, SQL_RELOAD);
-        }
+        if (!PQgetisnull(result, 0, 1))
+            add_reloaded(exam, finding, "synchronized_standby_slots", PQgetvalue(result, 0, 1),
+                         PQgetvalue(result, 0, 2));
     }
     PQclear(result);
     return true;

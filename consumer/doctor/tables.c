@@ -192,12 +192,16 @@ bool check_copy_role(Examination *exam, Error *error)
     }
     result = connection_query_row(
         exam->copier, error,
-        "SELECT quote_ident(me.rolname), me.rolsuper, me.rolreplication, (SELECT"
-        " min(quote_ident(owner.rolname)) FROM pg_class AS c JOIN pg_roles AS owner"
-        "  ON owner.oid = relowner WHERE relkind = 'r' AND relpersistence = 'p' AND NOT "
-        "owner.rolsuper"
-        "  AND (me.rolsuper OR NOT owner.rolreplication))"
-        " FROM pg_roles AS me WHERE me.rolname = current_user");
+        "WITH roles AS (SELECT oid, rolname, " SQL_ROLE_REPLICATES(
+            "r") " AS replicates,"
+                 " rolsuper OR EXISTS (SELECT FROM pg_roles AS admin WHERE admin.rolname = '%s'"
+                 "  AND pg_has_role(r.oid, admin.oid, 'MEMBER')) AS is_super FROM pg_roles AS r)"
+                 " SELECT quote_ident(me.rolname), me.is_super, me.replicates, (SELECT"
+                 " min(quote_ident(owner.rolname)) FROM pg_class AS c JOIN roles AS owner"
+                 "  ON owner.oid = relowner WHERE relkind = 'r' AND relpersistence = 'p'"
+                 "  AND NOT owner.is_super AND (me.is_super OR NOT owner.replicates))"
+                 " FROM roles AS me WHERE me.rolname = current_user",
+        exam->hosting != NULL ? exam->hosting->admin_role : "");
     if (result == NULL)
         return false;
     buffer_add_text(&exam->copy_role, PQgetvalue(result, 0, 0));

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "postgres/wal_level.h"
+
 /* A WAL page begins with a header, which is longer on a segment's first page. */
 enum { PAGE_HEADER = 24, SEGMENT_HEADER = 40 };
 
@@ -17,32 +19,91 @@ bool server_read_wal_end(Connection *connection, Lsn *lsn, Error *error)
     return true;
 }
 
+/* These are feature_not_supported and insufficient_privilege. */
+static bool is_refusal(const Error *error)
+{
+    return error_has_sqlstate(error, "0A000") || error_has_sqlstate(error, "42501");
+}
+
+/* Takes a result, or NULL, that has the timeline in its second column. */
+static bool take_timeline(PGresult *result, uint32_t *timeline)
+{
+    if (result == NULL)
+        return false;
+    *timeline = (uint32_t)result_number(result, 0, 1);
+    PQclear(result);
+    return true;
+}
+
+static bool identify_timeline(Connection *connection, uint32_t *timeline, Error *error)
+{
+    return take_timeline(connection_query_row(connection, error, "IDENTIFY_SYSTEM"), timeline);
+}
+
+/*
+ * A promotion notes the new timeline as that of the minimum recovery point, and the next checkpoint
+ * moves it to its own member. Reading them in that order is exact on a primary, and needs no
+ * pg_walfile_name(), which Aurora refuses.
+ *
+ * On a standby the control file follows replay with some delay. The receiver is never behind, but
+ * only a role with pg_read_all_stats sees it.
+ */
+static bool read_control_timeline(Connection *connection, bool standby, uint32_t *timeline,
+                                  Error *error)
+{
+    return take_timeline(
+        connection_query_row(connection, error,
+                             "SELECT NULL, greatest((pg_control_recovery())."
+                             "min_recovery_end_timeline, (pg_control_checkpoint()).timeline_id%s)",
+                             standby ? ", (SELECT received_tli FROM pg_stat_wal_receiver)" : ""),
+        timeline);
+}
+
+/* `error` holds the refusal. A guess at the timeline would blind the guards, so none is made. */
+static bool identify_timeline_beside(const Connection *connection, uint32_t *timeline, Error *error)
+{
+    Error cause;
+    Connection *other = connection_open_beside(connection, CONNECTION_REPLICATION, &cause);
+    bool ok = other != NULL && identify_timeline(other, timeline, &cause);
+
+    connection_close(other);
+    return ok || error_advise(error, cause.kind,
+                              "so the timeline has to come from a replication connection: %s",
+                              cause.message);
+}
+
 bool server_read_timeline(Connection *connection, uint32_t *timeline, bool *standby, Error *error)
 {
-    /*
-     * On a standby the control file follows replay with some delay. The receiver is never behind,
-     * but only a role with pg_read_all_stats sees it.
-     */
-    PGresult *result = connection_query_row(
-        connection, error,
-        "SELECT pg_is_in_recovery(), CASE WHEN pg_is_in_recovery()"
-        " THEN greatest((pg_control_checkpoint()).timeline_id,"
-        "               (pg_control_recovery()).min_recovery_end_timeline,"
-        "               (SELECT received_tli FROM pg_stat_wal_receiver))"
-        " ELSE ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int END");
+    PGresult *result = connection_query_row(connection, error, "SELECT pg_is_in_recovery()");
 
     if (result == NULL)
         return false;
     *standby = result_bool(result, 0, 0);
-    if (*standby && connection->kind == CONNECTION_REPLICATION) {
-        PQclear(result);
-        result = connection_query_row(connection, error, "IDENTIFY_SYSTEM");
-        if (result == NULL)
-            return false;
-    }
-    *timeline = (uint32_t)result_number(result, 0, 1);
     PQclear(result);
-    return true;
+    if (connection->kind == CONNECTION_REPLICATION)
+        return identify_timeline(connection, timeline, error);
+    return read_control_timeline(connection, *standby, timeline, error) ||
+           (is_refusal(error) && identify_timeline_beside(connection, timeline, error));
+}
+
+/* Aurora tells no position of its WAL on a reader, nor while logical decoding is off. */
+static bool explain_unknown_position(Connection *connection, Error *error)
+{
+    DecodingFacts facts;
+    DecodingVerdict verdict;
+    Error ignored;
+
+    if (error->sqlstate[0] == '\0' || !decoding_read(connection, &facts, &ignored))
+        return false;
+    /* During a failover the writer's name can lead to a reader, so a daemon tries again. */
+    if (facts.standby && error_has_sqlstate(error, "0A000"))
+        return error_advise(error, ERROR_UNREACHABLE,
+                            "this replica cannot be read from: point --dsn at the primary, which "
+                            "on Aurora is the cluster's writer endpoint");
+    verdict = decoding_decide(&facts);
+    if (verdict.decoding == DECODING_NEEDS_RESTART)
+        return error_advise(error, ERROR_USAGE, "%s; %s", verdict.problem, verdict.fix);
+    return false;
 }
 
 bool server_read(Connection *connection, Server *server, Error *error)
@@ -55,7 +116,7 @@ bool server_read(Connection *connection, Server *server, Error *error)
         " FROM pg_database WHERE datname = current_database()");
 
     if (result == NULL)
-        return false;
+        return explain_unknown_position(connection, error);
     server->system_id = (uint64_t)result_number(result, 0, 0);
     server->wal_end = result_lsn(result, 0, 1);
     server->database_oid = (uint32_t)result_number(result, 0, 2);
@@ -96,6 +157,29 @@ TimelineSpan timeline_span(const char *history, uint32_t current, uint32_t timel
     return span;
 }
 
+/* A managed service lets nobody put a file back, or grant the reading of one. */
+static bool explain_unread_history(Connection *connection, Error *error)
+{
+    bool is_missing = error_has_sqlstate(error, "58P01");
+    bool is_sender = connection->kind == CONNECTION_REPLICATION;
+    bool is_hosted;
+
+    if (!is_missing && !is_refusal(error))
+        return false;
+    is_hosted = hosting_guess(connection) != NULL;
+    if (is_missing && !is_hosted)
+        return error_advise(error, ERROR_USAGE, "put the history file back from the archive");
+    if (is_missing || is_sender)
+        return error_advise(error, ERROR_USAGE,
+                            "after a failover, run `walferry position set` to accept any gap, and "
+                            "then `walferry verify --repair`");
+    if (is_hosted || error_has_sqlstate(error, "0A000"))
+        return error_advise(error, ERROR_USAGE,
+                            "start with source.transport = stream, whose connection may read it");
+    return error_advise(error, ERROR_USAGE,
+                        "run GRANT EXECUTE ON FUNCTION pg_read_file(text) TO this role");
+}
+
 bool server_find_timeline(Connection *connection, const Server *server, uint32_t timeline,
                           TimelineSpan *span, Error *error)
 {
@@ -111,14 +195,8 @@ bool server_find_timeline(Connection *connection, const Server *server, uint32_t
         result = connection_query_row(connection, error,
                                       "SELECT NULL, pg_read_file('pg_wal/%08X.history')",
                                       server->timeline);
-    if (result == NULL) {
-        if (error_has_sqlstate(error, "58P01"))
-            return error_advise(error, ERROR_USAGE, "put the history file back from the archive");
-        if (error_has_sqlstate(error, "42501"))
-            return error_advise(error, ERROR_USAGE,
-                                "run GRANT EXECUTE ON FUNCTION pg_read_file(text) TO this role");
-        return false;
-    }
+    if (result == NULL)
+        return explain_unread_history(connection, error);
     *span = timeline_span(PQgetvalue(result, 0, 1), server->timeline, timeline);
     PQclear(result);
     return true;

@@ -202,6 +202,7 @@ static bool explain_refused_plugin(const Connection *connection, Error *error)
     /* Only a superuser can read the list. For others, its default is the best guess. */
     Error ignored;
     Connection *other = connection_open_beside(connection, CONNECTION_ORDINARY, &ignored);
+    const Hosting *hosting = hosting_guess(other);
     PGresult *list = other != NULL
                          ? connection_query_row(other, &ignored, "SHOW output_plugin_libraries")
                          : NULL;
@@ -209,11 +210,17 @@ static bool explain_refused_plugin(const Connection *connection, Error *error)
 
     if (strcmp(allowed, "\"\"") == 0)
         allowed = "";
-    error_set(error, ERROR_USAGE,
-              "the server does not allow the walferry output plugin; as a superuser%s, run: ALTER "
-              "SYSTEM SET output_plugin_libraries = %s%swalferry; SELECT pg_reload_conf();",
-              list != NULL ? "" : ", and keeping any other plugin that is listed now", allowed,
-              allowed[0] != '\0' ? ", " : "");
+    if (hosting != NULL)
+        error_set(error, ERROR_USAGE,
+                  "%s loads no output plugin of yours; set source.plugin = pgoutput",
+                  hosting->name);
+    else
+        error_set(
+            error, ERROR_USAGE,
+            "the server does not allow the walferry output plugin; as a superuser%s, run: ALTER "
+            "SYSTEM SET output_plugin_libraries = %s%swalferry; SELECT pg_reload_conf();",
+            list != NULL ? "" : ", and keeping any other plugin that is listed now", allowed,
+            allowed[0] != '\0' ? ", " : "");
     PQclear(list);
     connection_close(other);
     return false;
@@ -247,7 +254,7 @@ bool slot_explain_failure(const Connection *connection, Error *error)
     if (error_has_sqlstate(error, "42501") && strstr(error->message, "output_plugin_libraries"))
         return explain_refused_plugin(connection, error);
     if (error_has_sqlstate(error, "42501"))
-        return error_advise(error, ERROR_USAGE, "run ALTER ROLE ... REPLICATION for this role");
+        return error_advise(error, ERROR_USAGE, FIX_REPLICATION_RIGHT);
     if (error_has_sqlstate(error, "58P01") && strstr(error->message, "walferry"))
         return error_advise(error, ERROR_USAGE,
                             "install the plugin on the database server with make install-plugin, "

@@ -28,7 +28,7 @@ bool decoding_read(Connection *connection, DecodingFacts *facts, Error *error)
                              .before_16 = PQserverVersion(connection->pg) < 160000,
                              .valid_slots = (int)result_number(result, 0, 3)};
     PQclear(result);
-    return true;
+    return hosting_read(connection, &facts->hosting, error);
 }
 
 /*
@@ -56,7 +56,7 @@ static DecodingVerdict decide_on_demand(const DecodingFacts *facts)
     return (DecodingVerdict){.decoding = on ? DECODING_ON : DECODING_ON_DEMAND};
 }
 
-DecodingVerdict decoding_decide(const DecodingFacts *facts)
+static DecodingVerdict decide(const DecodingFacts *facts)
 {
     if (facts->effective_wal_level != WAL_NO_SETTING)
         return decide_on_demand(facts);
@@ -80,6 +80,17 @@ DecodingVerdict decoding_decide(const DecodingFacts *facts)
         return (DecodingVerdict){
             DECODING_SETTLING, "the server has only just become able to decode", "try again", NULL};
     return (DecodingVerdict){.decoding = DECODING_ON};
+}
+
+DecodingVerdict decoding_decide(const DecodingFacts *facts)
+{
+    DecodingVerdict verdict = decide(facts);
+
+    if (facts->hosting != NULL && verdict.decoding == DECODING_NEEDS_RESTART) {
+        verdict.fix = facts->hosting->logical_fix;
+        verdict.sql = NULL;
+    }
+    return verdict;
 }
 
 bool decoding_check(DecodingVerdict verdict, Error *error)

@@ -7,7 +7,7 @@
 #ifndef WALFERRY_POSTGRES_WAL_LEVEL_H
 #define WALFERRY_POSTGRES_WAL_LEVEL_H
 
-#include "postgres/connection.h"
+#include "postgres/hosting.h"
 
 typedef enum WalLevel { WAL_NO_SETTING, WAL_MINIMAL, WAL_REPLICA, WAL_LOGICAL } WalLevel;
 
@@ -16,7 +16,8 @@ typedef struct DecodingFacts {
     WalLevel effective_wal_level;
     bool standby;
     bool before_16;
-    int valid_slots; /* logical ones, in any database */
+    int valid_slots;        /* logical ones, in any database */
+    const Hosting *hosting; /* NULL unless a managed service runs the server */
 
     /* The caller sets this if the server has just refused to decode because of its WAL level. */
     bool refused;

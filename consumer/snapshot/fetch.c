@@ -326,10 +326,10 @@ static PGresult *lock_and_look(Fetcher *fetcher, uint32_t id, Error *error)
             "%s%s SELECT pg_current_snapshot(), %u::regclass,"
             " pg_relation_size(%u) / current_setting('block_size')::int,"
             " CASE WHEN %s THEN " CONDITION_OF_LEAF " END, pg_partition_root(%u),"
-            " current_setting('" REPLAYED_BEFORE "', true),"
-            " pg_last_wal_replay_lsn(), pg_last_wal_receive_lsn()",
+            " current_setting('" REPLAYED_BEFORE "', true)%s",
             fetcher->standby ? NOTE_REPLAYED : "", buffer_text(&lock), id, id,
-            fetcher->access == ACCESS_ROOT ? "true" : "false", id, id);
+            fetcher->access == ACCESS_ROOT ? "true" : "false", id, id,
+            fetcher->standby ? ", pg_last_wal_replay_lsn(), pg_last_wal_receive_lsn()" : "");
     buffer_free(&lock);
     if (needs_helper && !connection_execute(fetcher->helper, &ignored, "ROLLBACK")) {
         connection_close(fetcher->helper);

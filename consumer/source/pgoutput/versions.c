@@ -16,7 +16,8 @@ static bool take_view(View *view, Connection *connection, Error *error)
 {
     PGresult *result = connection_query_row(
         connection, error,
-        "SELECT pg_is_in_recovery(), pg_last_wal_replay_lsn(), pg_current_snapshot()");
+        "SELECT pg_is_in_recovery(), CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()"
+        " END, pg_current_snapshot()");
     bool ok;
 
     if (result == NULL)
