@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "config/secret_file.h"
+#include "postgres/hosting.h"
 #include "service/secret.h"
 #include "service/watchdog.h"
 
@@ -17,8 +18,8 @@ enum { MAX_INHERITED = 128 };
  * has those words and the fix. A failure that is not listed is retried for a while.
  */
 static const char *const refusals[][2] = {
-    {"must be superuser or replication role", "run ALTER ROLE ... REPLICATION for this role"},
-    {"permission denied to start WAL sender", "run ALTER ROLE ... REPLICATION for this role"},
+    {"must be superuser or replication role", FIX_REPLICATION_RIGHT},
+    {"permission denied to start WAL sender", FIX_REPLICATION_RIGHT},
     {"unsupported startup parameter: replication",
      "this pooler carries no replication: point --dsn (source.dsn) at the server itself, or set "
      "source.transport = sql"},
