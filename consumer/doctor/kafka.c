@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/shell.h"
 #include "base/text.h"
 #include "config/topics.h"
 #include "doctor/examination.h"
@@ -147,6 +148,36 @@ static void judge_replicas(Examination *exam, const Cluster *cluster, const Topi
                          STEP_SETTING, "sink.replication_factor=%d", brokers < 3 ? brokers : 3);
 }
 
+/*
+ * This is the other way out of a finding about rights, for a cluster whose administrator keeps the
+ * right to create topics. The topics that may never be needed are in the same list.
+ */
+static void report_absent(Examination *exam, const TopicPlan *plan, bool optional)
+{
+    char *command = kafka_creation_command(&exam->config->sink, plan);
+    Finding *finding =
+        findings_add_once(exam->findings, "kafka-topics-missing", SEVERITY_WARNING,
+                          "if it is not to have that right, have an administrator create them",
+                          "this user may not create the missing topics", plan->name);
+
+    if (!optional)
+        finding->severity = SEVERITY_ERROR;
+    finding_add_step(finding, STEP_SHELL, "%s", command);
+    free(command);
+}
+
+static bool check_creation(Examination *exam, const Cluster *cluster, const TopicView *topic,
+                           Error *error)
+{
+    TopicPlan plan = {topic->name, topic->kind, NEVER};
+
+    if (kafka_validate_topic(cluster->client, &plan, error))
+        return true;
+    if (cluster->client->failure == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
+        report_absent(exam, &plan, topic->optional);
+    return report_refusal(exam, cluster, topic, error);
+}
+
 /* Fills in the rest of a view that has its first three members. */
 static bool check_topic(Examination *exam, const Cluster *cluster, TopicView *topic, Error *error)
 {
@@ -162,9 +193,7 @@ static bool check_topic(Examination *exam, const Cluster *cluster, TopicView *to
     judge_replicas(exam, cluster, topic, shape);
     if (!topic->exists) {
         topic->usable = true;
-        if (!kafka_validate_topic(client, &(TopicPlan){topic->name, topic->kind, NEVER}, error))
-            return report_refusal(exam, cluster, topic, error);
-        return true;
+        return check_creation(exam, cluster, topic, error);
     }
     if (!kafka_describe_topic(client, topic->name, &topic->settings, error))
         return report_refusal(exam, cluster, topic, error);
@@ -419,13 +448,7 @@ static char *shell_word(const char *start, const char *text)
 {
     Buffer word = {0};
 
-    buffer_printf(&word, "'%s", start);
-    for (; *text != '\0'; text++) {
-        if (*text == '\'')
-            buffer_add_text(&word, "'\\'");
-        buffer_add_char(&word, *text);
-    }
-    buffer_add_char(&word, '\'');
+    shell_add_word(&word, "%s%s", start, text);
     return buffer_take_text(&word);
 }
 

@@ -1,7 +1,9 @@
 #include "kafka/create.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
+#include "base/shell.h"
 #include "observe/log.h"
 #include "service/signals.h"
 
@@ -53,11 +55,6 @@ static OwnSettings own_settings(const TopicPlan *plan)
                          .count = 4};
 }
 
-static bool takes_users_settings(TopicKind kind)
-{
-    return kind != TOPIC_STATE && kind != TOPIC_HISTORY;
-}
-
 const char *new_topic_setting(const SinkConfig *config, const char *name)
 {
     for (size_t i = 0; i < config->topics.count; i++) {
@@ -81,13 +78,53 @@ static bool overrides(const OwnSettings *own, const char *name)
     return false;
 }
 
+static bool takes_users_setting(const TopicPlan *plan, const OwnSettings *own, const char *name)
+{
+    return plan->kind != TOPIC_STATE && plan->kind != TOPIC_HISTORY && !overrides(own, name);
+}
+
+static int count_partitions(const SinkConfig *config, const TopicPlan *plan)
+{
+    return plan->kind == TOPIC_DATA || plan->kind == TOPIC_EVENTS ? (int)config->partitions : 1;
+}
+
+/*
+ * A user who may create no topic cannot try a policy out either. So the command has none of the
+ * wishes whose absence loses nothing, which are the ones that services refuse.
+ */
+char *kafka_creation_command(const SinkConfig *config, const TopicPlan *plan)
+{
+    OwnSettings own = own_settings(plan);
+    Buffer command = {0};
+
+    buffer_add_text(&command, "kafka-topics.sh --bootstrap-server ");
+    shell_add_word(&command, "%s", config->brokers);
+    buffer_add_text(&command, " --create --if-not-exists --topic ");
+    shell_add_word(&command, "%s", plan->name);
+    buffer_printf(&command, " --partitions %d", count_partitions(config, plan));
+    if (config->replication_factor > 0)
+        buffer_printf(&command, " --replication-factor %d", (int)config->replication_factor);
+    for (size_t i = 0; i < own.count; i++) {
+        if (own.items[i].needed || own.items[i].loss != NULL)
+            buffer_printf(&command, " --config %s=%s", own.items[i].name, own.items[i].value);
+    }
+    for (size_t i = 0; i < config->topics.count; i++) {
+        const Property *setting = &config->topics.items[i];
+
+        if (!takes_users_setting(plan, &own, setting->key))
+            continue;
+        buffer_add_text(&command, " --config ");
+        shell_add_word(&command, "%s=%s", setting->key, setting->value);
+    }
+    return buffer_take_text(&command);
+}
+
 static rd_kafka_NewTopic_t *specify(const SinkConfig *config, const TopicPlan *plan,
                                     const OwnSettings *own, Error *error)
 {
     char problem[256] = "a setting under [topics] is not valid";
-    bool partitioned = plan->kind == TOPIC_DATA || plan->kind == TOPIC_EVENTS;
     rd_kafka_NewTopic_t *topic =
-        rd_kafka_NewTopic_new(plan->name, partitioned ? (int)config->partitions : 1,
+        rd_kafka_NewTopic_new(plan->name, count_partitions(config, plan),
                               config->replication_factor > 0 ? (int)config->replication_factor : -1,
                               problem, sizeof(problem));
     bool ok = topic != NULL;
@@ -96,10 +133,10 @@ static rd_kafka_NewTopic_t *specify(const SinkConfig *config, const TopicPlan *p
         if (!own->items[i].left_out)
             ok = !rd_kafka_NewTopic_set_config(topic, own->items[i].name, own->items[i].value);
     }
-    for (size_t i = 0; ok && takes_users_settings(plan->kind) && i < config->topics.count; i++) {
+    for (size_t i = 0; ok && i < config->topics.count; i++) {
         const Property *setting = &config->topics.items[i];
 
-        if (!overrides(own, setting->key))
+        if (takes_users_setting(plan, own, setting->key))
             ok = !rd_kafka_NewTopic_set_config(topic, setting->key, setting->value);
     }
     if (ok)
@@ -131,6 +168,18 @@ static const char *fix_for_settings(TopicKind kind, rd_kafka_resp_err_t code)
     if (code == RD_KAFKA_RESP_ERR_POLICY_VIOLATION)
         return "create the topic yourself, or make [topics] and sink.partitions meet the policy";
     return "correct the setting under [topics]";
+}
+
+/* The topics of one request are of one kind, so any of its plans serves for the named topic. */
+static void advise_administrator(const KafkaClient *client, TopicPlan plan, const char *name,
+                                 Error *error)
+{
+    char *command;
+
+    plan.name = name;
+    command = kafka_creation_command(client->config, &plan);
+    (void)error_advise(error, error->kind, "or have an administrator run: %s", command);
+    free(command);
 }
 
 /* Sends one request for topics of one kind. After a refusal, client->failure has its code. */
@@ -165,6 +214,8 @@ static bool request(KafkaClient *client, const TopicPlan *plans, size_t count,
                         rd_kafka_topic_result_name(results[i]), detail != NULL ? detail : "");
         if (refuses_a_setting(client->failure))
             (void)error_advise(error, ERROR_USAGE, "%s", fix_for_settings(plans->kind, code));
+        else if (code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
+            advise_administrator(client, *plans, rd_kafka_topic_result_name(results[i]), error);
     }
     rd_kafka_event_destroy(event);
     return ok;

@@ -27,6 +27,9 @@ bool kafka_validate_topic(KafkaClient *client, const TopicPlan *plan, Error *err
 bool kafka_create_data_topics(KafkaClient *client, const char *const *names, size_t count,
                               Error *error) MUST_CHECK;
 
+/* Returns a shell's command with which an administrator creates the topic, for free(). */
+char *kafka_creation_command(const SinkConfig *config, const TopicPlan *plan);
+
 /* Returns the value that [topics] gives a setting, or NULL. */
 const char *new_topic_setting(const SinkConfig *config, const char *name);
 
