@@ -59,6 +59,23 @@ typedef RepOriginId ReplOriginId;
 /* The server's own constant for "no origin" is renamed in 19, along with the type. */
 #define LOCAL_ORIGIN_ID ((ReplOriginId) 0)
 
+/* These end the planner hook's parameters, and the arguments that it passes on. */
+#if PG_VERSION_NUM >= 190000
+#define COMPAT_PLANNER_PARAMETERS , struct ExplainState *explain
+#define COMPAT_PLANNER_ARGUMENTS , explain
+#else
+#define COMPAT_PLANNER_PARAMETERS
+#define COMPAT_PLANNER_ARGUMENTS
+#endif
+
+/*
+ * Whether we ask for the rows of a table's rewrite. In 19, decoding those of REPACK (CONCURRENTLY)
+ * has crashed the server, at every attempt to read past them. Tests turn this off on any version.
+ */
+#ifndef COMPAT_RECEIVES_REWRITES
+#define COMPAT_RECEIVES_REWRITES (PG_VERSION_NUM < 190000)
+#endif
+
 #if PG_VERSION_NUM < 180000
 #define ATTRIBUTE_GENERATED_VIRTUAL 'v'
 #endif

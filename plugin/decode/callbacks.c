@@ -102,7 +102,7 @@ on_startup(LogicalDecodingContext *ctx, OutputPluginOptions *output, bool is_ini
 	Session *session = palloc0(sizeof(Session));
 
 	output->output_type = OUTPUT_PLUGIN_BINARY_OUTPUT;
-	output->receive_rewrites = true;
+	output->receive_rewrites = COMPAT_RECEIVES_REWRITES;
 
 	/*
 	 * We read no catalog while a slot is being created. Nothing is decoded then, and the server may

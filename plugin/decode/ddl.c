@@ -43,6 +43,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "compat.h"
 #include "decode/ddl.h"
 #include "decode/outline.h"
 #include "decode/past.h"
@@ -393,6 +394,21 @@ report_table(DdlWatch *watch, Touched *touched, uint64 ordinal, bool rewritten)
 	frame_put_entry(watch->frame, &entry);
 }
 
+/*
+ * Where a rewrite sends us no rows, a new file is all that shows of it. TRUNCATE and CLUSTER give
+ * one too, but only columns that were added or altered since the last comparison come under
+ * suspicion, so mistaking those for a rewrite costs little.
+ */
+static bool
+infer_rewrite(Touched *touched)
+{
+	Form_pg_class before = past_class(touched->compared_at, touched->relid);
+	Form_pg_class after = past_class(past_now(), touched->relid);
+
+	touched->rewritten_at = touched->compared_at;
+	return before != NULL && after != NULL && before->relfilenode != after->relfilenode;
+}
+
 static void
 pass(Touched *touched)
 {
@@ -443,8 +459,11 @@ report(DdlWatch *watch, uint64 ordinal, Touched *rewritten)
 
 	foreach (cell, tables)
 	{
-		report_table(watch, lfirst(cell), ordinal, lfirst(cell) == rewritten);
-		pass(lfirst(cell));
+		Touched *touched = lfirst(cell);
+
+		report_table(watch, touched, ordinal,
+					 COMPAT_RECEIVES_REWRITES ? touched == rewritten : infer_rewrite(touched));
+		pass(touched);
 		MemoryContextReset(watch->relation_context);
 	}
 	list_free(tables);

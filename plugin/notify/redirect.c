@@ -114,11 +114,12 @@ redirect_calls(Node *node, void *context)
 }
 
 static PlannedStmt *
-on_plan(Query *query, const char *query_string, int options, ParamListInfo params)
+on_plan(Query *query, const char *query_string, int options,
+		ParamListInfo params COMPAT_PLANNER_PARAMETERS)
 {
 	if (channels_any)
 		redirect_calls((Node *) query, NULL);
-	return next_planner(query, query_string, options, params);
+	return next_planner(query, query_string, options, params COMPAT_PLANNER_ARGUMENTS);
 }
 
 /*
