@@ -66,7 +66,8 @@ typedef struct CatalogTable {
     char *name;
     uint32_t root_id;
     bool unlogged;
-    bool selected; /* An unlogged table is never selected. */
+    bool selected;     /* An unlogged table is never selected. */
+    bool is_exception; /* It would be selected, but for the EXCEPT list of the publication. */
     LeftOut left_out;
     uint64_t version; /* 0 until survey_read_versions() sets it */
 } CatalogTable;

@@ -92,7 +92,9 @@ publication_read(const Options *options, Relation relation, const List *ancestor
 		is_member |= compat_publishes_schema(publication->oid, get_rel_namespace(relid));
 		if (!HeapTupleIsValid(listing))
 			continue;
-		is_member = true;
+
+		/* A publication of all tables lists only its exceptions, which it can have from 19 on. */
+		is_member = !publication->alltables;
 		has_filter |= compat_listing_has_filter(listing);
 		list = compat_listing_columns(listing);
 		if (list != NULL)

@@ -1,4 +1,9 @@
-/* Membership is read from the catalogs: pg_publication_tables would wait for each table's lock. */
+/*
+ * Membership is read from the catalogs: pg_publication_tables would wait for each table's lock.
+ *
+ * From PostgreSQL 19 a publication of all tables can have exceptions. They are its only rows in
+ * pg_publication_rel, so on any version being listed means the opposite there.
+ */
 #include "source/pgoutput/publication.h"
 
 #include <stdlib.h>
@@ -77,9 +82,8 @@ static PGresult *survey(Connection *connection, const Publication *publication, 
         " listed AS (SELECT prrelid FROM pg_publication_rel, p WHERE prpubid = id),"
         " included (id) AS (TABLE listed %s)"
         " SELECT c.oid, r.oid, n.nspname, r.relname, c.oid::regclass,"
-        " %s OR c.oid IN (TABLE included) OR c.relispartition AND EXISTS"
-        "  (SELECT FROM pg_partition_ancestors(c.oid) WHERE relid::oid IN (TABLE included) IS "
-        "TRUE),"
+        " %s <> (c.oid IN (TABLE included) OR c.relispartition AND EXISTS (SELECT FROM"
+        "  pg_partition_ancestors(c.oid) WHERE relid::oid IN (TABLE included) IS TRUE)),"
         " c.relreplident = 'f' OR EXISTS (SELECT FROM pg_index AS i WHERE " SQL_IS_KEY_INDEX "),"
         " %s,"
         " pg_has_role(c.relowner, 'USAGE') OR c.oid IN (TABLE listed),"
@@ -280,6 +284,17 @@ static LeftOut explain_unlisted(const SourceConfig *config, const Publication *p
     return (LeftOut){LEFT_OUT_UNLISTED, words, remedy};
 }
 
+static LeftOut explain_exception(const SourceConfig *config, const char *table)
+{
+    char *name = publication_quoted_name(config);
+    char *words = xprintf("publication %s makes an exception of table %s; take it out of the list "
+                          "with ALTER PUBLICATION %s SET ALL TABLES",
+                          name, table, name);
+
+    free(name);
+    return (LeftOut){LEFT_OUT_UNLISTED, words, NULL};
+}
+
 /* Says why a selected table is not published. Returns all zeroes if the user need not be told. */
 static LeftOut explain_absence(const SourceConfig *config, const Publication *publication,
                                const PGresult *tables, int row)
@@ -288,6 +303,8 @@ static LeftOut explain_absence(const SourceConfig *config, const Publication *pu
 
     if (!ours && pattern_list_is_empty(config->selection.tables))
         return (LeftOut){0}; /* the publication is the selection */
+    if (publication->all_tables)
+        return explain_exception(config, PQgetvalue(tables, row, NAME));
     if (!result_bool(tables, row, HAS_IDENTITY))
         return explain_no_identity(tables, row);
     if (result_bool(tables, row, IDENTITY_GENERATED))
@@ -313,6 +330,7 @@ static void unselect_absent(const SourceConfig *config, const Publication *publi
         } else if (table->selected && !result_bool(tables, row, PUBLISHED)) {
             table->left_out = explain_absence(config, publication, tables, row);
             table->selected = publication->oid == 0 && table->left_out.words == NULL;
+            table->is_exception = publication->all_tables;
         }
     }
 }
@@ -390,7 +408,7 @@ static bool check_member(Connection *connection, const SourceConfig *config,
     PGresult *result;
     bool is_member;
 
-    if (publication->oid == 0 || publication->own || publication->all_tables)
+    if (publication->oid == 0 || publication->own)
         return true;
     result = connection_query_row(
         connection, error,
@@ -403,7 +421,7 @@ static bool check_member(Connection *connection, const SourceConfig *config,
                                 : "false");
     if (result == NULL)
         return false;
-    is_member = result_bool(result, 0, 0);
+    is_member = result_bool(result, 0, 0) != publication->all_tables;
     PQclear(result);
     if (is_member)
         return true;
