@@ -387,7 +387,8 @@ report_table(DdlWatch *watch, Touched *touched, uint64 ordinal, bool rewritten)
 	change.before = before;
 	change.after = after;
 	change.rewritten = rewritten;
-	change.is_empty = !touched->may_have_rows && past_class(FirstCommandId, touched->relid) == NULL;
+	change.is_new = past_class(FirstCommandId, touched->relid) == NULL;
+	change.is_empty = change.is_new && !touched->may_have_rows;
 	entry.ordinal = ordinal;
 	entry.kind_case = WALFERRY__V1__ENTRY__KIND_TABLE_CHANGE;
 	entry.table_change = &change;
