@@ -44,9 +44,13 @@ bool job_truncate_own_rows(Copier *copier, const Relation *relation, Error *erro
     const Remains *remains = state_find_remains(copier->state, table->schema, table->name);
 
     if (drift->stage != DRIFT_NONE && stale_truncates_arrive(copier->config)) {
+        /* A leaf's truncate does not reach the rows that moved into it from dropped leaves. */
+        bool spares_others = drift->has_dead_rows && drift->spares_rows && table_is_leaf(table) &&
+                             remains != NULL && remains->holder_count > 0;
+
         drift->lacks_rows = true;
         drift->has_dead_rows =
-            remains_have_table(remains, table->id) ||
+            spares_others || remains_have_table(remains, table->id) ||
             remains_are_foreign(remains, relation->root_id, table_is_leaf(table));
     }
     return ok;
