@@ -250,16 +250,19 @@ static const Tenure *find_tenure(Target *target, uint32_t leaf, Lsn published)
 static bool is_kept(const Fold *fold, Target *target, const Folded *folded)
 {
     bool is_partitioned = id_map_find(&target->leaves, 0) == NULL;
+    const Leaf *present = id_map_find(&target->leaves, folded->held.leaf);
     const Tenure *tenure;
 
     if (target->keeps_all)
         return true;
+    /* pgoutput sends such rows for a leaf that is filled before it gets its key and its root. */
+    if (present != NULL && present->is_keyed && key_is_keyless(key_of(folded)))
+        return false;
     if (!is_partitioned || folded->held.leaf == 0 ||
         fold->verification->session.state.position.tracking.truncates_dropped)
         return false;
     tenure = find_tenure(target, folded->held.leaf, folded->held_since.lsn);
-    return tenure != NULL ? !tenure->is_dead
-                          : id_map_find(&target->leaves, folded->held.leaf) == NULL;
+    return tenure != NULL ? !tenure->is_dead : present == NULL;
 }
 
 /* Returns VERDICT_COUNT for a key that is right. */
