@@ -286,7 +286,7 @@ def test_a_subscriber_follows_a_migration_that_no_daemon_saw(pipeline, name, plu
     prepare(pipeline, case, plugin).stop()
     pipeline.db.psql(case.migration)
     start(pipeline, plugin)
-    if (name, plugin) == ("a table is unlogged for a time", "pgoutput"):
+    if name == "a table is unlogged for a time":  # A publication has the catalog compared.
         assert ["may have been unlogged" in mark["cause"] for mark in stale(pipeline)] == [True]
         mend(pipeline)
     check(pipeline, case)
