@@ -120,6 +120,10 @@ static void explain_absence(const Comparison *comparison, const Surveyed *now, b
     if (left_out->words != NULL) {
         change->absence = xstrdup(left_out->words);
         change->remedy = xstrdup(left_out->remedy != NULL ? left_out->remedy : "walferry doctor");
+    } else if (now->found->is_exception && !was_followed) {
+        change->absence = xstrdup("it has taken the name of a published table, but is an "
+                                  "exception in the publication");
+        change->remedy = xstrdup("walferry doctor");
     } else if (comparison->catalog->is_listed_by_user && !was_followed) {
         buffer_add_text(&sql, "ALTER PUBLICATION ");
         sql_add_identifier(&sql, comparison->tracker->config->source.publication);
@@ -237,7 +241,7 @@ static bool needs_reading(const Comparison *comparison, const CatalogTable *foun
            remains_are_foreign(state_find_remains(tracker->state, found->schema, found->name),
                                found->id, false) &&
            selection_has_table(&tracker->config->source.selection, found->schema, found->name) &&
-           (found->unlogged || found->left_out.words != NULL ||
+           (found->unlogged || found->left_out.words != NULL || found->is_exception ||
             comparison->catalog->is_listed_by_user);
 }
 
@@ -266,6 +270,20 @@ static void add_departures(const Comparison *comparison)
     }
 }
 
+/*
+ * An exception that is lifted leaves no trace in the catalog, and its table would pass for one that
+ * has been streamed since its creation. So the state remembers the table.
+ */
+static void remember_exceptions(Tracker *tracker, const Catalog *catalog)
+{
+    for (size_t i = 0; i < catalog->count; i++) {
+        const CatalogTable *found = &catalog->tables[i];
+
+        if (found->is_exception && id_map_find(&tracker->state->tables, found->id) == NULL)
+            state_change_table(tracker->state, found->id)->coverage = COVERAGE_LEFT_OUT;
+    }
+}
+
 static bool apply(Tracker *tracker, Connection *connection, Error *error)
 {
     Lsn end;
@@ -279,13 +297,17 @@ static bool compare(Comparison *comparison, Connection *connection, Error *error
     Tracker *tracker = comparison->tracker;
     const Catalog *catalog = comparison->catalog;
     const CatalogTable **wanted = xcalloc(catalog->count, sizeof(CatalogTable *));
+    IdMap moved_to = {0};
     size_t count = 0;
     bool ok;
 
     /* The dropped tables go first, so that their remains tell which successors to read. */
     tracker->needs_scan = false;
-    add_departures(comparison);
-    ok = apply(tracker, connection, error);
+    ok = comparison->only_settings ||
+         tracker_find_moves(tracker, connection, catalog, &moved_to, error);
+    if (ok)
+        add_departures(comparison);
+    ok = ok && apply(tracker, connection, error);
     for (size_t i = 0; i < catalog->count; i++) {
         if (needs_reading(comparison, &catalog->tables[i]))
             wanted[count++] = &catalog->tables[i];
@@ -295,8 +317,12 @@ static bool compare(Comparison *comparison, Connection *connection, Error *error
                      take_surveyed, comparison, error) &&
          apply(tracker, connection, error);
     free(wanted);
-    if (ok && !comparison->only_settings)
+    if (ok && !comparison->only_settings) {
+        remember_exceptions(tracker, catalog);
+        tracker_mark_moves(tracker, catalog, &moved_to);
         tracker_settle_sightings(tracker, catalog);
+    }
+    id_map_clear(&moved_to, free);
     return ok && tracker_flush(tracker, error);
 }
 

@@ -83,6 +83,7 @@ void tracker_settle_sightings(Tracker *tracker, const Catalog *catalog)
         WireField field;
 
         id = table->id;
+        is_spent &= found == NULL || !found->is_exception;
         if (table->sightings.size == 0 && !is_spent)
             continue;
         if (!is_settled(tracker, table, catalog)) {

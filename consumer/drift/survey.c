@@ -160,6 +160,28 @@ bool survey_read_versions(Connection *connection, Catalog *catalog, Error *error
     return true;
 }
 
+/*
+ * Such a leaf was created on its own, and attached by the same transaction. pg_partman makes its
+ * empty ones like that too, so a server whose grammar lacks the two commands is given the benefit.
+ */
+bool survey_may_hold_moved_rows(Connection *connection, uint32_t id, bool *may, Error *error)
+{
+    PGresult *result = connection_query_row(
+        connection, error,
+        "SELECT EXISTS (SELECT FROM pg_get_keywords() WHERE word = 'split') AND EXISTS"
+        " (SELECT FROM pg_attribute AS birth JOIN pg_inherits AS link ON inhrelid = attrelid"
+        "  WHERE attrelid = %u AND attnum = -1 AND link.xmin = birth.xmin AND NOT EXISTS"
+        "  (SELECT FROM pg_attribute AS x WHERE x.attrelid = birth.attrelid AND x.attnum > 0"
+        "   AND " WITH_BIRTH "))",
+        id);
+
+    if (result == NULL)
+        return false;
+    *may = result_bool(result, 0, 0);
+    PQclear(result);
+    return true;
+}
+
 uint64_t survey_stored_version(const TableState *table)
 {
     WireReader reader = wire_reader(table->fingerprint.data, table->fingerprint.size);

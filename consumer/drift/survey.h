@@ -27,6 +27,10 @@ typedef struct Surveyed {
 /* Sets the `version` of each of the catalog's tables. */
 bool survey_read_versions(Connection *connection, Catalog *catalog, Error *error) MUST_CHECK;
 
+/* Says whether the leaf looks like one that MERGE PARTITIONS or SPLIT PARTITION has made. */
+bool survey_may_hold_moved_rows(Connection *connection, uint32_t id, bool *may,
+                                Error *error) MUST_CHECK;
+
 /* Returns Fingerprint.version of the table's stored fingerprint, or 0 if it has none. */
 uint64_t survey_stored_version(const TableState *table);
 

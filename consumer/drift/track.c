@@ -475,10 +475,12 @@ bool tracker_apply(Tracker *tracker, Lsn at, bool in_place, Error *error)
         }
         if (change->sent->before != NULL)
             note_news(tracker, change->sent->id, CHANGE_ANY);
-        if (stays_at_home(tracker, change->sent))
+        if (stays_at_home(tracker, change->sent)) {
             stay(tracker, change);
-        else
-            ok = arrive(tracker, change, in_place, error);
+            continue;
+        }
+        ok = arrive(tracker, change, in_place, error);
+        tracker_check_reported_move(tracker, change->sent, at);
     }
     clear_changes(tracker);
     return ok && tracker_flush(tracker, error);

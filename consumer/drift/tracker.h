@@ -8,6 +8,7 @@
  *   track.c      says what a change does to the state: remains under a name, and a table's drift
  *   compare.c    makes changes out of the catalog and the settings
  *   sighting.c   notices rows that come under another name or key than their table has
+ *   moved.c      notices keyless rows that have moved between partitions
  *   heal.c       decides, once a burst of DDL is over, between a copy and a mark
  *   announce.c   sends the schema events that no row follows
  *
@@ -145,6 +146,19 @@ bool tracker_see_change(Tracker *tracker, const Event *change, Error *error) MUS
 
 /* Judges the stored sightings, once the outlines have been brought up to this catalog. */
 void tracker_settle_sightings(Tracker *tracker, const Catalog *catalog);
+
+/* moved.c */
+
+/* Call this once a table has arrived, by a change that the plugin has reported at `at`. */
+void tracker_check_reported_move(Tracker *tracker, const TableChange *sent, Lsn at);
+
+/*
+ * The first comes before a catalog is compared, and adds the bare ids of some of its leaves. The
+ * second comes afterwards, and marks their roots.
+ */
+bool tracker_find_moves(const Tracker *tracker, Connection *connection, const Catalog *catalog,
+                        IdMap *leaves, Error *error) MUST_CHECK;
+void tracker_mark_moves(Tracker *tracker, const Catalog *catalog, const IdMap *leaves);
 
 /* heal.c */
 
