@@ -35,7 +35,7 @@ CASES = [
         reader,
         script,
         id=f"{name}-{reader}",
-        marks=[] if name == "merge" and " " not in reader else [pytest.mark.slow],
+        marks=[] if (name, reader) == ("merge", "walferry") else [pytest.mark.slow],
     )
     for name, script in (("merge", MERGE), ("split", SPLIT))
     for reader in READERS
