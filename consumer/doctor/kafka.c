@@ -334,7 +334,8 @@ static KafkaClient *open_probe(const SinkConfig *config, Error *error)
     char id_key[] = "transactional.id";
     char timeout_key[] = "transaction.timeout.ms";
     char timeout[] = REFUSED_TIMEOUT;
-    char *id = xprintf("walferry-%s:doctor", config->topic_prefix);
+    char *own_id = kafka_own_id(config);
+    char *id = xprintf("%s:doctor", own_id);
     SinkConfig copy = *config;
     Properties *kafka = &copy.kafka;
     KafkaClient *client;
@@ -349,6 +350,7 @@ static KafkaClient *open_probe(const SinkConfig *config, Error *error)
         client->config = config;
     free(kafka->items);
     free(id);
+    free(own_id);
     return client;
 }
 
@@ -357,18 +359,27 @@ static KafkaClient *open_probe(const SinkConfig *config, Error *error)
  */
 static void report_transaction_rights(Examination *exam, const Cluster *cluster)
 {
-    const char *prefix = exam->config->sink.topic_prefix;
+    char *id = kafka_own_id(&exam->config->sink);
 
     finding_add_step(
         findings_add(exam->findings, "kafka-transaction-rights", SEVERITY_WARNING,
                      "grant the rights by prefix, and remove any ACL that denies them",
-                     "this user may not use transactional ids that begin with walferry-%s, so a "
+                     "this user may not use transactional ids that begin with %s, so a "
                      "start fails unless an ACL allows exactly that one",
-                     prefix),
+                     id),
         STEP_SHELL,
         "kafka-acls.sh --bootstrap-server %s --add --allow-principal %s --operation Describe "
-        "--operation Write --transactional-id walferry-%s --resource-pattern-type prefixed",
-        cluster->bootstrap, cluster->principal, prefix);
+        "--operation Write --transactional-id %s --resource-pattern-type prefixed",
+        cluster->bootstrap, cluster->principal, id);
+    free(id);
+}
+
+static void report_lack_of_transactions(Examination *exam)
+{
+    finding_add_step(findings_add(exam->findings, "kafka-no-transactions", SEVERITY_ERROR,
+                                  "deliver at least once, so that a failure can repeat records",
+                                  "this Kafka service has no transactions"),
+                     STEP_SETTING, "sink.delivery=at_least_once");
 }
 
 static bool probe_coordinator(Examination *exam, const Cluster *cluster, Error *error)
@@ -383,6 +394,8 @@ static bool probe_coordinator(Examination *exam, const Cluster *cluster, Error *
     code = rd_kafka_error_code(failure);
     if (code == RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
         report_transaction_rights(exam, cluster);
+    else if (features_lack_transactions(&probe->features))
+        report_lack_of_transactions(exam);
     else if (failure != NULL && code != RD_KAFKA_RESP_ERR_INVALID_TRANSACTION_TIMEOUT)
         (void)findings_add(exam->findings, "kafka-no-transactions", SEVERITY_ERROR,
                            "see that the brokers support transactions, and that as many run as "
@@ -431,6 +444,12 @@ static bool check_transactions(Examination *exam, const Cluster *cluster, Error 
     BrokerSettings settings = cluster->broker;
     char fix[256];
 
+    if (is_at_least_once(&exam->config->sink))
+        return true;
+    if (features_lack_transactions(&cluster->client->features)) {
+        report_lack_of_transactions(exam);
+        return true;
+    }
     check_timeout(exam, cluster, settings.max_transaction_timeout);
     if (settings.transaction_replicas <= metadata->broker_cnt || has_transaction_log(metadata))
         return probe_coordinator(exam, cluster, error);

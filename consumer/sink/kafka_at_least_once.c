@@ -56,8 +56,8 @@ static bool put_state(Sink *base, Bytes key, Bytes value, Error *error)
 
     (void)error;
     if (bytes_equal(key, bytes_of(POSITION_KEY))) {
-        set->position.size = 0;
-        buffer_add(&set->position, value.data, value.size);
+        set->head.size = 0;
+        buffer_add(&set->head, value.data, value.size);
     } else {
         set_add_entry(&set->entries, key, value);
     }
@@ -83,12 +83,12 @@ static bool store_pieces(KafkaSink *sink, uint64_t claim, Error *error)
 static bool store_head(KafkaSink *sink, uint64_t claim, Error *error)
 {
     SetWriter *set = &sink->set;
-    size_t position_size = set->position.size;
+    size_t position_size = set->head.size;
     bool ok;
 
-    set_add_head(&set->position, set->first, set->end);
-    ok = send_state(sink, bytes_of(set_head_key(claim).text), buffer_bytes(&set->position), error);
-    set->position.size = position_size;
+    set_add_head(&set->head, set->first, set->end);
+    ok = send_state(sink, bytes_of(set_head_key(claim).text), buffer_bytes(&set->head), error);
+    set->head.size = position_size;
     return ok && await_state(sink, error);
 }
 
@@ -195,7 +195,7 @@ static bool take_over(KafkaSink *sink, Error *error)
 static void close_set(KafkaSink *sink)
 {
     buffer_free(&sink->set.entries);
-    buffer_free(&sink->set.position);
+    buffer_free(&sink->set.head);
 }
 
 const Guarantee at_least_once = {take_over, NULL, send_record, put_state, commit, close_set};

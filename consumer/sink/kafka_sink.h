@@ -32,9 +32,9 @@ typedef struct Transactions {
 
 /* This is the part that only kafka_at_least_once.c changes. */
 typedef struct SetWriter {
-    Buffer entries;  /* what has been put since the last commit, but for the position */
-    Buffer position; /* the latest that was put */
-    uint64_t first;  /* These two are those of the latest head. */
+    Buffer entries; /* what has been put since the last commit, but for the position */
+    Buffer head;    /* the latest position that was put, with which a head begins */
+    uint64_t first; /* These two are those of the latest head. */
     uint64_t end;
     size_t renewal_size; /* of the entries that the set began with */
     size_t added_size;   /* of the later ones */
