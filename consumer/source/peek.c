@@ -118,6 +118,17 @@ static Millis ping_interval(const Peek *peek)
 }
 
 /*
+ * A server that is still writing reads no syncs, and needs none. If they filled the socket, libpq
+ * would take the whole answer into memory while it waited to send the next.
+ */
+static bool sync_is_due(const Peek *peek)
+{
+    struct pollfd socket = {.fd = PQsocket(peek->connection->pg), .events = POLLOUT};
+
+    return clock_now() - peek->synced_at >= ping_interval(peek) && poll(&socket, 1, 0) > 0;
+}
+
+/*
  * The subquery reads the slot's position when the first row is ready, which is after the whole
  * peek. So it shows a move that came before or during the peek.
  */
@@ -250,7 +261,7 @@ static bool await_rows(Peek *peek, int wake_fd, bool wants_input, Error *error)
     Connection *connection = peek->connection;
     bool readable = false;
 
-    if (!wants_input && clock_now() - peek->synced_at >= ping_interval(peek) && !send_sync(peek))
+    if (!wants_input && sync_is_due(peek) && !send_sync(peek))
         return connection_fail(connection, NULL, error);
     if (!sleep_until(peek, clock_now() + ping_interval(peek), wake_fd,
                      wants_input ? &readable : NULL, error))

@@ -68,7 +68,7 @@ class Load:
         self._seconds = seconds
         self._script = db.server.folder / "chaos.sql"
         self._script.write_text(_SCRIPT + _COPIED_SCRIPT * with_copies)
-        self.copied_tables = ["stock", "tally"] if with_copies else []
+        self.copied_tables = ["item", "stock", "tally"] if with_copies else []
         self._batches = 0
         self.process: Process | None = None
         db.sql(_SCHEMA)

@@ -26,11 +26,7 @@ RECOVERY_LIMIT = float(JUDGED_LIMIT or 10)
 DELIVERIES = os.environ.get("WALFERRY_TEST_DELIVERY", "exactly_once at_least_once").split()
 
 # A copy of the larger table takes a few seconds, so that most faults strike one.
-COPY_SETTINGS = {
-    "snapshot.mode": "initial",
-    "snapshot.chunk_size": "1kB",
-    "snapshot.max_rate": "4kB",
-}
+COPY_SETTINGS = {"snapshot.chunk_size": "1kB", "snapshot.max_rate": "4kB"}
 
 
 def extra_settings():
@@ -80,6 +76,8 @@ def test_faults_lose_repeat_and_reorder_nothing(
     load.start()
 
     chaos = Chaos(pipeline, kafka, load, RECOVERY_LIMIT, cleanup)
+    for table in load.copied_tables:
+        chaos.request_copy(table, truncates=False)
     faults = Faults(chaos, SEED)
     faults.run(FAULTS)
     chaos.finish()
@@ -89,10 +87,11 @@ def test_faults_lose_repeat_and_reorder_nothing(
     dropped = sum(not r.is_tombstone for r in records) - sum(not r.is_tombstone for r in kept)
     changes = [c for c in witness.changes() if c.table.removeprefix("public.") in TABLES]
     result = audit(changes, kept)
+    copies = sum(len(re.findall(r"copied \d+ rows", daemon.log)) for daemon in pipeline.daemons)
     record_property(
         "summary",
         f"{chaos.recoveries}\nseed {SEED}: {FAULTS} faults {dict(faults.struck)}, "
-        f"{len(chaos.state.splits)} split transactions, {dropped} repeats dropped\n{result}",
+        f"{len(chaos.state.splits)} split transactions, {copies} copies, {dropped} repeats dropped\n{result}",
     )
     if any(result.faults().values()):
         keep_evidence(kafka)

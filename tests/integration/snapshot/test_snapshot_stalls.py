@@ -73,11 +73,11 @@ def test_a_wait_for_a_keyless_copy_outlasts_the_timeout(pipeline, db, transport)
     assert count_ops(pipeline.records("other"))["insert"] == 30 * 32
 
 
-def hold_up_a_whole_answer(pipeline, db, rate):
+def hold_up_a_whole_answer(pipeline, db, rows):
     """The rows overfill the queue but fit into the socket, so the session looks idle."""
     pipeline.settings |= {"source.timeout": "2s", "source.transport": "sql"}
     pipeline.settings["service.queue_size"] = "128kB"
-    daemon = begin_slow_copy(pipeline, KEYLESS, rows=30_000, rate=rate)
+    daemon = begin_slow_copy(pipeline, KEYLESS, rows=rows, rate="80kB")
     db.sql("""UPDATE item SET v = 'new' WHERE id = 30000;
               INSERT INTO other (v) SELECT repeat('x', 1000) FROM generate_series(1, 400)""")
     assert not is_copied(pipeline)
@@ -85,7 +85,7 @@ def hold_up_a_whole_answer(pipeline, db, rate):
 
 
 def test_a_daemon_that_freezes_in_that_wait_loses_its_lock(pipeline, db):
-    daemon = hold_up_a_whole_answer(pipeline, db, "8kB")
+    daemon = hold_up_a_whole_answer(pipeline, db, rows=150_000)
     held = """SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid)
               WHERE locktype = 'advisory' AND datname = current_database()"""
     lasted = f"{held} AND query LIKE '%%peek_binary%%' AND now() - query_start > '1s'"
@@ -95,13 +95,26 @@ def test_a_daemon_that_freezes_in_that_wait_loses_its_lock(pipeline, db):
 
 
 def test_that_wait_also_outlasts_it_if_the_server_has_sent_its_whole_answer(pipeline, db):
-    daemon = hold_up_a_whole_answer(pipeline, db, "80kB")
+    daemon = hold_up_a_whole_answer(pipeline, db, rows=30_000)
     pipeline.wait()
     # A session that has been ended is noticed only at the next poll.
     db.sql("INSERT INTO other DEFAULT VALUES")
     pipeline.wait()
     assert daemon.log.count("streaming from") == 1
     assert_keyless_mirrors(pipeline, "item")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+def test_a_long_wait_over_a_unix_socket_takes_no_memory(pipeline, db):
+    """Such a socket is full after under 300 of the syncs that keep the session alive."""
+    pipeline.dsn = db.dsn_with(host=str(db.server.folder))
+    pipeline.settings |= {"source.timeout": "2s", "source.transport": "sql"}
+    daemon = begin_slow_copy(pipeline, KEYLESS, rows=900_000, rate="80kB")
+    db.sql("""UPDATE item SET v = 'new' WHERE id = 1;
+              INSERT INTO other (v) SELECT repeat('x', 1000) FROM generate_series(1, 100000)""")
+    pipeline.wait(timeout=300)
+    assert daemon.peak_rss() < 80 << 20
 
 
 @pytest.mark.parametrize("is_held_up", [False, True], ids=["streaming", "held up"])
