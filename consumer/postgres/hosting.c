@@ -20,6 +20,7 @@ static const Hosting services[] = {
      .logical_fix = "set the server parameter wal_level to logical, and restart the server"},
 };
 
+/* Any server can have a database of such a name, but no service gives a superuser or our plugin. */
 bool hosting_read(Connection *connection, const Hosting **hosting, Error *error)
 {
     Buffer names = {0};
@@ -28,7 +29,10 @@ bool hosting_read(Connection *connection, const Hosting **hosting, Error *error)
     for (size_t i = 0; i < LENGTH_OF(services); i++)
         buffer_printf(&names, "%s%s", i > 0 ? "," : "", services[i].own_database);
     result = connection_query_row(
-        connection, error, "SELECT min(array_position('{%s}'::name[], datname)) FROM pg_database",
+        connection, error,
+        "SELECT min(array_position('{%s}'::name[], datname)) FROM pg_database"
+        " WHERE NOT EXISTS (SELECT FROM pg_roles WHERE rolname = session_user AND rolsuper)"
+        " AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE plugin = 'walferry')",
         buffer_text(&names));
     buffer_free(&names);
     if (result == NULL)

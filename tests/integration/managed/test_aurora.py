@@ -209,3 +209,18 @@ def test_a_service_is_known_by_its_database_and_not_by_its_roles(
             findings["role-cannot-replicate"]["steps"][0]["text"] == "ALTER ROLE cdc REPLICATION;"
         )
         server.drop_database(database)
+
+
+def test_a_server_of_ones_own_may_have_a_database_of_that_name(
+    private_postgres: Postgres, new_pipeline: NewPipeline
+) -> None:
+    """No service has a superuser for its customers, or a slot of our plugin."""
+    private_postgres.create_database("cloudsqladmin")
+    db = private_postgres.create_database()
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY);
+              CREATE ROLE cdc LOGIN REPLICATION IN ROLE pg_read_all_data""")
+    pipeline = new_pipeline(db)
+    assert errors(pipeline) == []
+    pipeline.command("init")
+    pipeline.dsn = db.dsn_with(user="cdc")
+    assert errors(pipeline) == []
