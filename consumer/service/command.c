@@ -208,10 +208,7 @@ static bool await_end(Child *child, Millis timeout, Patience patience, Buffer *o
     }
 }
 
-/*
- * Process 1 inherits every orphan: the rest of the group, and whatever has left the group and ended
- * since. The latter can be reaped only while no other command's status is at stake.
- */
+/* Orphans go to process 1. If that is walferry, service/first_process.c waits for them. */
 static void clear_away(Child *child)
 {
     Millis deadline = clock_now() + REAP_PATIENCE;
@@ -229,8 +226,6 @@ static void clear_away(Child *child)
     while (*link != child)
         link = &(*link)->next;
     *link = child->next;
-    while (children == NULL && getpid() == 1 && waitpid(-1, NULL, WNOHANG) > 0)
-        continue;
     (void)pthread_mutex_unlock(&lock);
 }
 
