@@ -8,6 +8,7 @@
 #define WALFERRY_COMPAT_H
 
 #include "access/htup.h"
+#include "access/xlog.h"
 #include "catalog/pg_attribute.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_publication_rel.h"
@@ -173,6 +174,19 @@ compat_replay_condition(void)
 		return &WalSndCtl->wal_replay_cv;
 #endif
 	return NULL;
+}
+
+/* Returns how far a walsender may read. */
+static inline XLogRecPtr
+compat_decodable_end(void)
+{
+	if (RecoveryInProgress())
+		return GetXLogReplayRecPtr(NULL);
+#if PG_VERSION_NUM >= 150000
+	return GetFlushRecPtr(NULL);
+#else
+	return GetFlushRecPtr();
+#endif
 }
 
 static inline TimestampTz

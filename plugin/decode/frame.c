@@ -12,10 +12,14 @@
 #include "common/int.h"
 
 #include "decode/buffer.h"
+#include "decode/cork.h"
 #include "decode/frame.h"
 #include "decode/value.h"
 
 #define FRAME_SIZE (64 * 1024)
+
+/* A larger frame gains nothing from sharing TCP segments with the next. */
+#define SMALL_FRAME_SIZE (8 * 1024)
 
 /* If a large row has made a buffer grow past this size, we free the buffer after use. */
 #define KEPT_BUFFER_SIZE (1024 * 1024)
@@ -51,6 +55,8 @@ send_frame(FrameWriter *frame, bool last)
 {
 	LogicalDecodingContext *ctx = frame->ctx;
 
+	if (frame->buffer.len < SMALL_FRAME_SIZE)
+		cork_if_behind(ctx);
 	OutputPluginPrepareWrite(ctx, last);
 	appendBinaryStringInfo(ctx->out, frame->buffer.data, frame->buffer.len);
 	empty_buffer(&frame->buffer, ctx->context);
