@@ -4,7 +4,7 @@ import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from unittest.mock import patch
@@ -117,7 +117,16 @@ class Walferry:
     plugin: str
     binary: str | None = None  # another build than the one under test
     settings: tuple[tuple[str, str], ...] = ()
-    snapshot_marks = 2
+    workloads: tuple[str, ...] | None = None  # the only ones that it runs; the delay's is "steady"
+
+    @property
+    def polls(self) -> bool:
+        return ("source.transport", "sql") in self.settings
+
+    @property
+    def snapshot_marks(self) -> int:
+        """Debezium's formats keep those off the table's topic."""
+        return 0 if dict(self.settings).get("sink.format", "").startswith("debezium") else 2
 
     @contextmanager
     def run(self, stage: Stage, job: Job) -> Iterator[Running]:
@@ -139,7 +148,9 @@ class Debezium:
     name: str
     exactly_once: bool
     settings: tuple[tuple[str, str], ...] = ()
+    workloads: tuple[str, ...] | None = None
     plugin = "pgoutput"
+    polls = False
     snapshot_marks = 0
 
     @contextmanager
@@ -162,13 +173,34 @@ class Debezium:
 
 Carrier = Walferry | Debezium
 
+_WRAPPED = (("sink.format", "debezium"),)
+_UNWRAPPED = (*_WRAPPED, ("sink.schema_wrapper", "off"))
+_WITH_SCHEMAS = tuple((name, "true") for name in WITHOUT_SCHEMAS if name.endswith(".enable"))
+_AT_LEAST_ONCE = (("sink.delivery", "at_least_once"),)
+
 WALFERRY = Walferry("walferry", "walferry")
+POLLING = replace(
+    WALFERRY, name="walferry-sql", settings=(("source.transport", "sql"),), workloads=("bulk",)
+)
 CARRIERS: list[Carrier] = [
     WALFERRY,
     Walferry("walferry-pgoutput", "pgoutput"),
-    Walferry("walferry-at-least-once", "walferry", settings=(("sink.delivery", "at_least_once"),)),
+    replace(
+        WALFERRY, name="walferry-at-least-once", settings=_AT_LEAST_ONCE, workloads=("steady",)
+    ),
+    POLLING,
+    replace(WALFERRY, name="walferry-json", settings=_UNWRAPPED, workloads=("bulk",)),
+    replace(WALFERRY, name="walferry-wrapped", settings=_WRAPPED, workloads=("bulk",)),
+    # This is what a user of a managed server gets who keeps Debezium's subscribers.
+    Walferry(
+        "walferry-pgoutput-json",
+        "pgoutput",
+        settings=_UNWRAPPED,
+        workloads=("bulk", "small", "snapshot"),
+    ),
     Debezium("debezium", exactly_once=False),
     Debezium("debezium-exactly-once", exactly_once=True),
+    Debezium("debezium-wrapped", False, _WITH_SCHEMAS, workloads=("bulk",)),
 ]
 if baseline := os.environ.get("WALFERRY_BASELINE"):
     CARRIERS.append(Walferry("baseline", "walferry", baseline))

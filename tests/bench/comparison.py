@@ -9,7 +9,7 @@ from harness import Postgres
 
 from . import latency, plugins, throughput
 from .backlog import PUBLICATION, backlog
-from .carriers import BARE_PRODUCER, CARRIERS, WALFERRY, Carrier, Stage
+from .carriers import BARE_PRODUCER, CARRIERS, POLLING, WALFERRY, Carrier, Stage
 from .results import Key, Sample
 from .rounds import interleave, progress
 from .workloads import BULK, WORKLOADS, Workload
@@ -46,8 +46,10 @@ class Comparison:
         if "growth" in self.parts and WALFERRY.name in self.contenders:
             yield self._growth()
 
-    def _carriers(self) -> list[Carrier]:
-        return [carrier for carrier in CARRIERS if carrier.name in self.contenders]
+    def _carriers(self, workload: str | None = None) -> list[Carrier]:
+        """With no workload, these are the ones that run all."""
+        chosen = (carrier for carrier in CARRIERS if carrier.name in self.contenders)
+        return [c for c in chosen if c.workloads is None or workload in c.workloads]
 
     def _warm_up(self) -> None:
         """Java's compiler needs several hundred thousand rows to bring Debezium up to speed."""
@@ -63,7 +65,7 @@ class Comparison:
         streams = not workload.is_snapshot
         peers = [peer for peer in self.peers if peer.name in self.contenders]
         peers = peers if "plugin" in self.parts and streams else []
-        carriers = self._carriers() if "kafka" in self.parts else []
+        carriers = self._carriers(workload.name) if "kafka" in self.parts else []
         bare = "kafka" in self.parts and BARE_PRODUCER in self.contenders
         if not (peers or carriers or bare):
             return {}
@@ -89,7 +91,8 @@ class Comparison:
         db = self.server.create_database("latency")
         latency.create_table(db)
         db.sql(f"CREATE PUBLICATION {PUBLICATION} FOR ALL TABLES")
-        turns = {c.name: partial(latency.carry, self.stage, db, c, count) for c in self._carriers()}
+        carriers = self._carriers("steady")
+        turns = {c.name: partial(latency.carry, self.stage, db, c, count) for c in carriers}
         if BARE_PRODUCER in self.contenders:
             turns[BARE_PRODUCER] = partial(latency.produce_bare, self.stage, count)
         samples = interleave({Key("latency", "steady", n): t for n, t in turns.items()}, self.runs)
@@ -105,6 +108,7 @@ class Comparison:
             for workload in (tenfold, once):
                 written = stack.enter_context(backlog(self.server, workload, [WALFERRY.plugin]))
                 throughput.warm_up(self.stage, written, WALFERRY, share=once.rows / workload.rows)
-                carry = partial(throughput.carry, self.stage, written, WALFERRY)
-                turns[Key("growth", workload.name, WALFERRY.name)] = carry
+                for carrier in (c for c in (WALFERRY, POLLING) if c.name in self.contenders):
+                    carry = partial(throughput.carry, self.stage, written, carrier)
+                    turns[Key("growth", workload.name, carrier.name)] = carry
             return interleave(turns, self.runs, warm_up=False)

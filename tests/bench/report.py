@@ -28,12 +28,14 @@ def _plugin_row(results: Results, key: Key) -> dict[str, str]:
 def _kafka_row(results: Results, key: Key) -> dict[str, str]:
     rows = results.median(key, "rows")
     cpu = [seconds * 1e6 / rows for seconds in results.values(key, "cpu_seconds")]
+    server = [seconds * 1e6 / rows for seconds in results.values(key, "server_seconds")]
     peaks = results.values(key, "peak_rss")
     return {
         "workload": key.workload,
         **_speed(results, key),
         "first record, s": f"{results.median(key, 'first_seconds'):.2f}",
         "CPU µs/row": spread(cpu) if cpu else "",
+        "server's µs/row": spread(server) if server else "",
         "peak MB": f"{max(peaks) / 1e6:.0f}" if peaks else "",
     }
 

@@ -1,10 +1,8 @@
 """What many tables in one pipeline cost, against a tenth as many."""
 
-import os
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +10,7 @@ from harness import Daemon, Database, Pipeline, Postgres, wait_until
 from harness.process import cpu_time
 
 from .rounds import progress
+from .server_cost import server_cpu
 
 _FACTOR = 10
 _TIMEOUT = 1800
@@ -52,25 +51,6 @@ def _each_table(db: Database, count: int, statement: str) -> float:
         return cpu_time(connection.info.backend_pid)
 
 
-def _server_cpu(server: Postgres) -> float:
-    """Of client backends and walsenders, with those that have ended, as the copy's does."""
-    stat = Path(f"/proc/{server.process.pid}/stat")
-
-    def ended() -> float:
-        user, system = stat.read_text().rpartition(")")[2].split()[13:15]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-    def total() -> list[float] | None:
-        before = ended()
-        query = "SELECT pid FROM pg_stat_activity WHERE client_port IS NOT NULL"
-        with server.admin.connect() as connection, suppress(OSError):
-            alive = sum(cpu_time(pid) for (pid,) in connection.execute(query))
-            return [before + alive] if ended() == before else None
-        return None
-
-    return wait_until(total, "a moment in which no backend ends")[0]
-
-
 class _Run:
     """One pipeline's life, measured stage by stage."""
 
@@ -92,14 +72,14 @@ class _Run:
         """Counts until all is published. `begin` may return server CPU seconds that are its own."""
         progress(f"    {name}")
         server = self._pipeline.db.server
-        started, server_before = time.perf_counter(), _server_cpu(server)
+        started, server_before = time.perf_counter(), server_cpu(server)
         daemon_before = cpu_time(self._daemon.pid) if self._daemon else 0
         server_before += begin() or 0
         self._pipeline.wait(_TIMEOUT)
         self.samples[name] = Sample(
             time.perf_counter() - started,
             cpu_time(self._daemon.pid) - daemon_before,
-            _server_cpu(server) - server_before,
+            server_cpu(server) - server_before,
             self._daemon.peak_rss(),
         )
 

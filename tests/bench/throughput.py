@@ -1,14 +1,15 @@
 """How fast a backlog reaches Kafka, and at what cost.
 
 No start-up is timed. The clock starts when PostgreSQL logs the contender's START_REPLICATION, as
-it does for a plugin alone, or with the first record of a snapshot. It stops at the broker's append
-time of the last record. The records are read and counted afterwards.
+it does for a plugin alone, with a daemon's first poll, or with the first record of a snapshot. It
+stops at the broker's append time of the last record. The records are read and counted afterwards.
 """
 
 import re
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from datetime import datetime
 from typing import NamedTuple
 
 from confluent_kafka import Consumer, TopicPartition
@@ -21,12 +22,14 @@ from .backlog import Backlog
 from .carriers import BARE_PRODUCER, Carrier, Job, Running, Stage, new_name
 from .results import Sample
 from .rounds import check_count
+from .server_cost import server_cpu
 from .workloads import TABLE, Workload
 
 PRODUCE = BUILD / "bench" / "produce"
 SUBSCRIBE = BUILD / "bench" / "subscribe"
 SERVER_SETTINGS = {"log_replication_commands": "on", "log_line_prefix": "%n [%p] "}
 
+_BARE_FACTOR = 4  # The bare producer needs more records to run for as long.
 _POLL_SECONDS = 0.2
 _STALL_SECONDS = 300
 
@@ -67,6 +70,11 @@ def _stream_start(job: Job, before: float) -> float:
     return max(logged for logged in times if logged <= before)
 
 
+def _poll_start(running: Running) -> float:
+    stamp = re.findall(r"^(\S+) info: streaming from", running.process.log, re.M)[0]
+    return datetime.fromisoformat(stamp).timestamp()
+
+
 @contextmanager
 def _job(stage: Stage, backlog: Backlog, carrier: Carrier) -> Iterator[tuple[Job, list[str]]]:
     job = Job(backlog.db, snapshot=backlog.workload.is_snapshot)
@@ -84,21 +92,30 @@ def warm_up(stage: Stage, backlog: Backlog, carrier: Carrier, share: float) -> N
 
 def carry(stage: Stage, backlog: Backlog, carrier: Carrier) -> Sample:
     rows = backlog.workload.rows
+    earlier = server_cpu(backlog.db.server)
     with _job(stage, backlog, carrier) as (job, topics), carrier.run(stage, job) as running:
         _wait_for_offsets(stage, running, topics, rows)
-        cost = {"cpu_seconds": running.cpu_seconds(), "peak_rss": running.process.peak_rss()}
+        cost = {
+            "cpu_seconds": running.cpu_seconds(),
+            "server_seconds": server_cpu(backlog.db.server) - earlier,
+            "peak_rss": running.process.peak_rss(),
+        }
         marks = carrier.snapshot_marks if job.snapshot else 0
         arrivals = _count(stage, carrier.name, topics, rows + marks)
-    started = arrivals.first if job.snapshot else _stream_start(job, arrivals.first)
+    if job.snapshot:
+        started = arrivals.first
+    else:
+        started = _poll_start(running) if carrier.polls else _stream_start(job, arrivals.first)
     return {**_sample(rows, started, arrivals), **cost}
 
 
 def produce_bare(stage: Stage, workload: Workload) -> Sample:
-    """As many records of about the same size, made up in memory."""
+    """Records of about the same size, made up in memory."""
+    rows = workload.rows * _BARE_FACTOR
     with stage.topics(new_name(), (TABLE,)) as topics:
-        shape = [str(workload.rows), str(workload.record_bytes), "0"]
+        shape = [str(rows), str(workload.record_bytes), "0"]
         started = int(run([PRODUCE, stage.kafka.brokers, *topics, *shape])) / 1e6
-        return _sample(workload.rows, started, _count(stage, BARE_PRODUCER, topics, workload.rows))
+        return _sample(rows, started, _count(stage, BARE_PRODUCER, topics, rows))
 
 
 def _sample(rows: int, started: float, arrivals: Arrivals) -> Sample:
