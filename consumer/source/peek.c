@@ -7,14 +7,19 @@
  * slot before anything is stored.
  */
 #include <errno.h>
+#include <limits.h>
 #include <poll.h>
 #include <stdlib.h>
 
 #include "postgres/server.h"
 #include "source/transport.h"
 
-/* The server builds a round's whole result before it sends any; it stops only between commits. */
-enum { MESSAGES_PER_ROUND = 10000, FIRST_PAUSE = 10 };
+/*
+ * The server builds a round's whole result before it sends any; it stops only between commits. Each
+ * round also reads earlier WAL again, so rounds grow while there is a backlog.
+ */
+enum { FIRST_ROUND_MESSAGES = 10000, ROUND_GROWTH = 16, FIRST_PAUSE = 10 };
+#define MAX_ROUND_WAL ((Lsn)1024 * 1024 * 1024)
 
 enum { COLUMN_LSN, COLUMN_DATA, COLUMN_SLOT_POSITION };
 
@@ -30,9 +35,12 @@ typedef struct Peek {
     Round round;
     Lsn advanced;    /* where we have put the slot */
     Lsn peeked;      /* everything before this has been passed on */
-    Lsn round_end;   /* the end of WAL when this round began */
+    Lsn round_end;   /* at most the end of WAL when this round began */
     Lsn last_commit; /* the latest that was passed on */
     int messages;    /* in this round */
+    int max_messages;
+    bool may_grow;   /* The role has no temp_file_limit, which a larger result could pass. */
+    bool is_partial; /* This round ends before the end of WAL. */
     int syncs;       /* that were sent after the peek, and whose answers have not been read */
     Millis synced_at;
     bool allows_pause;
@@ -138,7 +146,7 @@ static bool send_peek(Peek *peek, Error *error)
     char *sql = xprintf("SELECT lsn::text, data, (SELECT confirmed_flush_lsn::text"
                         " FROM pg_replication_slots WHERE slot_name = '%s')"
                         " FROM pg_logical_slot_peek_binary_changes('%s', '" LSN_FORMAT "', %d%s)",
-                        peek->slot, peek->slot, LSN_PARTS(peek->round_end), MESSAGES_PER_ROUND,
+                        peek->slot, peek->slot, LSN_PARTS(peek->round_end), peek->max_messages,
                         buffer_text(&peek->options));
     bool sent = PQenterPipelineMode(pg) &&
                 PQsendQueryParams(pg, sql, 0, NULL, NULL, NULL, NULL, 1) &&
@@ -169,10 +177,22 @@ static bool begin_round(Peek *peek, Error *error)
 {
     if (!read_positions(peek, &peek->round_end, error) || !advance(peek, error))
         return false;
+    peek->is_partial = peek->round_end > peek->advanced + MAX_ROUND_WAL &&
+                       peek->round_end > peek->peeked + MAX_ROUND_WAL;
+    if (peek->is_partial)
+        peek->round_end = lsn_max(peek->advanced, peek->peeked) + MAX_ROUND_WAL;
     if (peek->round_end > peek->peeked)
         return allow_for_pause(peek, error) && send_peek(peek, error);
     rest(peek, false);
     return true;
+}
+
+static void size_next_round(Peek *peek)
+{
+    if (peek->messages < peek->max_messages && !peek->is_partial)
+        peek->max_messages = FIRST_ROUND_MESSAGES;
+    else if (peek->may_grow && peek->max_messages <= INT_MAX / ROUND_GROWTH)
+        peek->max_messages *= ROUND_GROWTH;
 }
 
 static ReadResult end_round(Peek *peek, Packet *packet, Error *error)
@@ -184,11 +204,12 @@ static ReadResult end_round(Peek *peek, Packet *packet, Error *error)
         !read_positions(peek, &wal_end, error))
         return READ_FAILED;
     /* A round that was cut short vouches only for what it brought. */
-    peek->peeked = peek->messages < MESSAGES_PER_ROUND ? peek->round_end : peek->last_commit;
+    peek->peeked = peek->messages < peek->max_messages ? peek->round_end : peek->last_commit;
+    size_next_round(peek);
     if (peek->messages > 0)
         peek->round = AWAITING_STORE;
     else
-        rest(peek, false);
+        rest(peek, peek->is_partial);
     *packet = (Packet){.progress = peek->peeked};
     return READ_PACKET;
 }
@@ -324,9 +345,16 @@ static void close_peek(Transport *transport)
 
 Transport *peek_open(const Source *source, Connection *connection, Lsn start, Error *error)
 {
-    Peek *peek = xcalloc(1, sizeof(*peek));
+    PGresult *unlimited =
+        connection_query_row(connection, error, "SELECT current_setting('temp_file_limit') = '-1'");
+    Peek *peek;
 
-    (void)error; /* nothing is asked of the server before the first round */
+    if (unlimited == NULL)
+        return NULL;
+    peek = xcalloc(1, sizeof(*peek));
+    peek->may_grow = result_bool(unlimited, 0, 0);
+    PQclear(unlimited);
+    peek->max_messages = FIRST_ROUND_MESSAGES;
     peek->base = (Transport){read_packet, wait_for_work, finish, close_peek, .stored = start};
     peek->connection = connection;
     peek->source = source;
