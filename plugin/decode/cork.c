@@ -23,7 +23,7 @@
 #include "compat.h"
 #include "decode/cork.h"
 
-#define BACKLOG_BYTES (64 * 1024)
+#define BACKLOG_BYTES ((XLogRecPtr) 64 * 1024)
 #define CORK_MILLISECONDS 1
 
 static volatile sig_atomic_t is_corked = false;
