@@ -91,7 +91,8 @@ def test_faults_lose_repeat_and_reorder_nothing(
     record_property(
         "summary",
         f"{chaos.recoveries}\nseed {SEED}: {FAULTS} faults {dict(faults.struck)}, "
-        f"{len(chaos.state.splits)} split transactions, {copies} copies, {dropped} repeats dropped\n{result}",
+        f"{len(chaos.state.splits)} split transactions, {copies} copies, "
+        f"{dropped} repeats dropped\n{result}",
     )
     if any(result.faults().values()):
         keep_evidence(kafka)
