@@ -567,8 +567,7 @@ bool kafka_fail(KafkaClient *client, rd_kafka_resp_err_t code, Error *error, con
     }
     client->failure = code;
     error_set(error, ERROR_TRANSIENT, "%s: %s", doing, cause);
-    if (client->is_transactional &&
-        (code == RD_KAFKA_RESP_ERR__UNSUPPORTED_FEATURE || client->features.refuses_coordinator))
+    if (client->is_transactional && client->features.refuses_coordinator)
         return fail_without_transactions(error);
     if (code == RD_KAFKA_RESP_ERR__MSG_TIMED_OUT || code == RD_KAFKA_RESP_ERR__FENCED)
         return error_advise(error, ERROR_TRANSIENT,

@@ -5,7 +5,7 @@ import socket
 import threading
 from contextlib import suppress
 
-from .proxy import Proxy, _shut_down
+from .proxy import Filter, Proxy, _shut_down
 
 
 class RationedProxy(Proxy):
@@ -27,12 +27,12 @@ class RationedProxy(Proxy):
         super().close()
         self.allow()
 
-    def _pump(self, source: socket.socket, sink: socket.socket) -> None:
+    def _pump(self, source: socket.socket, sink: socket.socket, change: Filter) -> None:
         carried = 0
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(self._await_room(carried)):
-                sink.sendall(data)
+                sink.sendall(change(data))
                 carried += len(data)
         _shut_down(source)
         _shut_down(sink)

@@ -25,9 +25,9 @@ class ForgetfulProxy(KafkaProxy):
 
     forgets: bytes | None = None
 
-    def _pump(self, source: socket.socket, sink: socket.socket) -> None:
+    def _pump(self, source: socket.socket, sink: socket.socket, change) -> None:
         if source.getpeername()[1] != self.target_port:
-            super()._pump(source, sink)
+            super()._pump(source, sink, change)
             return
         with suppress(OSError, struct.error), source.makefile("rb") as answers:
             while size := answers.read(4):
