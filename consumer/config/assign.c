@@ -126,6 +126,15 @@ static bool check_assignable(const Config *config, const char *section, const ch
     return true;
 }
 
+const char *properties_find(const Properties *properties, const char *key)
+{
+    for (size_t i = 0; i < properties->count; i++) {
+        if (strcmp(properties->items[i].key, key) == 0)
+            return properties->items[i].value;
+    }
+    return NULL;
+}
+
 static bool put_property(Properties *properties, const char *key, const char *value, Error *error)
 {
     for (size_t i = 0; i < properties->count; i++) {

@@ -38,6 +38,9 @@ typedef struct Properties {
     size_t count;
 } Properties;
 
+/* Returns the key's value, or NULL if it is not set. */
+const char *properties_find(const Properties *properties, const char *key);
+
 /* This says where a secret that can change comes from. All zeroes means that it has no such source.
  */
 typedef struct Secret {

@@ -145,23 +145,19 @@ static const ClientProperty producer_properties[] = {
  * batch that is not full leaves only when it is flushed, so the sink knows how many are on their
  * way.
  */
-#define UNTIMED_PROPERTIES                                                                         \
-    {"message.timeout.ms", "0"}, {"linger.ms", "900000"},                                          \
-    {                                                                                              \
-        "batch.num.messages", "1000000"                                                            \
-    }
-
 static const ClientProperty gapless_properties[] = {
     {"enable.gapless.guarantee", "true"},
-    UNTIMED_PROPERTIES,
+    {"message.timeout.ms", "0"},
+    {"linger.ms", "900000"},
+    {"batch.num.messages", "1000000"},
     {NULL, NULL},
 };
 
+/* The same holds for a producer that is not idempotent. */
 static const ClientProperty one_by_one_properties[] = {
-    {"enable.idempotence", "false"},
-    {"acks", "all"},
-    UNTIMED_PROPERTIES,
-    {NULL, NULL},
+    {"enable.idempotence", "false"},   {"acks", "all"},
+    {"message.timeout.ms", "0"},       {"linger.ms", "900000"},
+    {"batch.num.messages", "1000000"}, {NULL, NULL},
 };
 
 static const ClientProperty consumer_properties[] = {
@@ -311,8 +307,7 @@ static KafkaClient *open_client(const SinkConfig *config, rd_kafka_type_t type,
     char problem[512];
 
     client->config = config;
-    for (size_t i = 0; i < config->kafka.count; i++)
-        client->shows_debugging |= strcmp(config->kafka.items[i].key, "debug") == 0;
+    client->shows_debugging = properties_find(&config->kafka, "debug") != NULL;
     rd_kafka_conf_set_opaque(conf, client);
     rd_kafka_conf_set_log_cb(conf, on_log);
     rd_kafka_conf_set_error_cb(conf, on_error);

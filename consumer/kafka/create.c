@@ -57,11 +57,7 @@ static OwnSettings own_settings(const TopicPlan *plan)
 
 const char *new_topic_setting(const SinkConfig *config, const char *name)
 {
-    for (size_t i = 0; i < config->topics.count; i++) {
-        if (strcmp(config->topics.items[i].key, name) == 0)
-            return config->topics.items[i].value;
-    }
-    return NULL;
+    return properties_find(&config->topics, name);
 }
 
 /*

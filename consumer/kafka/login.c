@@ -43,15 +43,6 @@ static bool uses_token(const KafkaLogin *login)
     return secret_is_set(&login->config.token);
 }
 
-static const char *find_user(const Properties *kafka)
-{
-    for (size_t i = 0; i < kafka->count; i++) {
-        if (strcmp(kafka->items[i].key, "sasl.username") == 0)
-            return kafka->items[i].value;
-    }
-    return NULL;
-}
-
 static bool apply_file(KafkaLogin *login, const Secret *file, rd_kafka_conf_t *conf, Error *error)
 {
     char *text = secret_obtain(file, NULL, (Patience){0}, error);
@@ -78,7 +69,7 @@ KafkaLogin *kafka_login_prepare(const SinkConfig *config, rd_kafka_conf_t *conf,
     bool ok = true;
 
     *login = (KafkaLogin){.config = config->kafka_login,
-                          .user = find_user(&config->kafka),
+                          .user = properties_find(&config->kafka, "sasl.username"),
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .woken = PTHREAD_COND_INITIALIZER};
     for (size_t i = 0; ok && i < files->count; i++)
