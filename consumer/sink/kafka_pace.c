@@ -4,6 +4,9 @@
 
 enum { MAX_REST = 10000, INERTIA = 16 };
 
+/* librdkafka lets this many microseconds pass before it adds a partition to a transaction. */
+enum { REGISTRATION_DELAY = 1000 };
+
 enum { LEAST_WINDOW = 32 * 1024, FIRST_WINDOW = 256 * 1024, MAX_WINDOW = 12 * 1024 * 1024 };
 
 /* A batch may linger for 400 ms by design, which must not pass for a slow broker. */
@@ -48,21 +51,24 @@ KafkaPace pace_start(Millis transaction_timeout)
 void pace_note_commit(KafkaPace *pace, int64_t began)
 {
     int64_t now = clock_micros();
-    int64_t took = now - began < MAX_REST ? now - began : MAX_REST;
+    int64_t took = now - (began > pace->registers_at ? began : pace->registers_at);
 
-    if (pace->quick_commit == 0 || took < pace->quick_commit)
+    if (took > MAX_REST)
+        took = MAX_REST;
+    if (pace->quick_commit <= 0 || took < pace->quick_commit)
         pace->quick_commit = took;
     else
         pace->quick_commit += (took - pace->quick_commit) / INERTIA;
     pace->rested_at = now + pace->quick_commit;
 }
 
-void pace_await_rest(const KafkaPace *pace)
+void pace_await_rest(KafkaPace *pace)
 {
     int64_t left = pace->rested_at - clock_micros();
 
     if (left > 0)
         (void)nanosleep(&(struct timespec){.tv_nsec = left * 1000}, NULL); /* a signal may end it */
+    pace->registers_at = clock_micros() + REGISTRATION_DELAY;
 }
 
 void pace_note_wait(KafkaPace *pace, size_t delivered, Millis waited, bool was_full)

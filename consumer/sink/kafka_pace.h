@@ -13,11 +13,13 @@ typedef struct KafkaPace {
     /*
      * A broker answers a commit before it has written the commit's markers. Until it has, it turns
      * the next transaction away, and librdkafka asks again only after a fixed 20 ms. A short rest
-     * after a commit is the quicker way. The markers take about as long as the commit itself did.
-     * Both members are in microseconds, by clock_micros().
+     * after a commit is the quicker way. The markers take about as long as the commit's own
+     * requests did, which leaves out the time for which librdkafka held the first of them back.
+     * These three members are in microseconds, by clock_micros().
      */
     int64_t quick_commit; /* follows a quicker commit at once, and slower ones slowly */
     int64_t rested_at;
+    int64_t registers_at; /* when librdkafka sends the open transaction's first request */
 
     /*
      * A transaction cannot commit until its records are delivered, and a quota or a thin link can
@@ -36,8 +38,8 @@ KafkaPace pace_start(Millis transaction_timeout);
 /* Call this when a commit has ended. `began` is its start, by clock_micros(). */
 void pace_note_commit(KafkaPace *pace, int64_t began);
 
-/* Sleeps until the rest after the last commit is over, which takes 10 ms at most. */
-void pace_await_rest(const KafkaPace *pace);
+/* Call this to begin a transaction. It sleeps until the rest is over, for 10 ms at most. */
+void pace_await_rest(KafkaPace *pace);
 
 /* Call after waiting for deliveries. The window grows only after a wait because it `was_full`. */
 void pace_note_wait(KafkaPace *pace, size_t delivered, Millis waited, bool was_full);

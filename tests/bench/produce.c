@@ -13,7 +13,8 @@
 
 #include "client.h"
 
-enum { POOL_BYTES = 8 << 20, STAMP_BYTES = 32, TRANSACTION_US = 1000000, MAX_REST_US = 10000 };
+enum { POOL_BYTES = 8 << 20, STAMP_BYTES = 32 };
+enum { TRANSACTION_US = 1000000, MAX_REST_US = 10000, REGISTRATION_US = 1000 };
 
 typedef struct {
     rd_kafka_t *client;
@@ -77,13 +78,13 @@ static void flood(Producer *producer, int64_t records)
 /* Rests after a commit as the daemon does (sink/kafka_pace.h), or it would be no limit. */
 static void commit_and_rest(Producer *producer, int64_t *rest)
 {
-    int64_t began = now_us();
+    int64_t began = now_us() + REGISTRATION_US;
     int64_t took;
 
     require(rd_kafka_commit_transaction(producer->client, TIMEOUT_MS));
     took = now_us() - began < MAX_REST_US ? now_us() - began : MAX_REST_US;
     *rest = took < *rest ? took : *rest + (took - *rest) / 16;
-    if (usleep((useconds_t)*rest) != 0)
+    if (*rest > 0 && usleep((useconds_t)*rest) != 0)
         fail("cannot wait", "interrupted");
 }
 
