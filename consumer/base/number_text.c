@@ -31,21 +31,30 @@ static const double powers_of_ten[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6, 
 
 static int count_digits(uint64_t number)
 {
+    enum { MOST_DIGITS = 20 };
     int count = 1;
 
-    for (; number >= 10; number /= 10)
+    for (uint64_t bound = 10; count < MOST_DIGITS && number >= bound; bound *= 10)
         count++;
     return count;
 }
 
+/* Each division waits for the one before, and a record of Debezium's has ten long numbers. */
 uint8_t *put_padded(uint8_t *at, uint64_t number, int width)
 {
     int count = count_digits(number);
+    int left;
 
     if (count < width)
         count = width;
-    for (int i = count - 1; i >= 0; i--, number /= 10)
-        at[i] = (uint8_t)('0' + number % 10);
+    for (left = count; left >= 2; left -= 2, number /= 100) {
+        unsigned pair = (unsigned)(number % 100);
+
+        at[left - 2] = (uint8_t)('0' + pair / 10);
+        at[left - 1] = (uint8_t)('0' + pair % 10);
+    }
+    if (left == 1)
+        at[0] = (uint8_t)('0' + number);
     return at + count;
 }
 
