@@ -10,8 +10,8 @@
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <time.h>
 
+#include "base/thread.h"
 #include "config/kafka_properties.h"
 #include "kafka/token.h"
 
@@ -146,11 +146,9 @@ static bool renew_password(KafkaLogin *login, Error *error)
 static bool await_turn(KafkaLogin *login)
 {
     Millis due = clock_now() + LOOK_INTERVAL;
-    struct timespec until = {.tv_sec = due / 1000, .tv_nsec = due % 1000 * 1000000};
 
     (void)pthread_mutex_lock(&login->lock);
-    while (!login->closing &&
-           pthread_cond_clockwait(&login->woken, &login->lock, CLOCK_MONOTONIC, &until) == 0)
+    while (!login->closing && await_signal(&login->woken, &login->lock, due))
         continue;
     (void)pthread_mutex_unlock(&login->lock);
     return !login->closing;

@@ -6,11 +6,11 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/json_text.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "observe/log.h"
 #include "observe/progress.h"
 
@@ -267,12 +267,8 @@ static void *keep_showing(void *context)
     (void)pthread_mutex_lock(&display.lock);
     while (display.progress.phase != PHASE_STOPPED) {
         Millis due = display.has_bar ? draw_bar() : log_if_due();
-        struct timespec until = {.tv_sec = due / 1000, .tv_nsec = due % 1000 * 1000000};
 
-        if (due == NEVER)
-            (void)pthread_cond_wait(&display.changed, &display.lock);
-        else
-            (void)pthread_cond_clockwait(&display.changed, &display.lock, CLOCK_MONOTONIC, &until);
+        (void)await_signal(&display.changed, &display.lock, due);
     }
     (void)pthread_mutex_unlock(&display.lock);
     return NULL;

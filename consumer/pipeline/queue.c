@@ -3,8 +3,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <time.h>
 
+#include "base/thread.h"
 #include "observe/metrics.h"
 
 /* What a packet costs besides its message: its node, and two allocations' headers. */
@@ -31,13 +31,6 @@ struct Queue {
     bool ended;
     bool interrupted;
 };
-
-/* These calls fail only on a mutex that is corrupt, and going on would not be safe. */
-static void must(int result)
-{
-    if (result != 0)
-        abort();
-}
 
 Queue *queue_new(size_t limit, void (*on_room)(void *context), void *context)
 {
@@ -115,20 +108,13 @@ bool queue_has_commit(Queue *queue)
     return has_commit;
 }
 
-/* Call this with the mutex held. Returns false once the deadline has passed. */
-static bool await_signal(Queue *queue, Millis deadline)
-{
-    struct timespec until = {deadline / 1000, deadline % 1000 * 1000000};
-
-    return pthread_cond_clockwait(&queue->changed, &queue->mutex, CLOCK_MONOTONIC, &until) == 0;
-}
-
 bool queue_await_commit(Queue *queue, Millis deadline)
 {
     bool has_commit;
 
     must(pthread_mutex_lock(&queue->mutex));
-    while (queue->commits == 0 && !queue->full && !queue->ended && await_signal(queue, deadline))
+    while (queue->commits == 0 && !queue->full && !queue->ended &&
+           await_signal(&queue->changed, &queue->mutex, deadline))
         continue;
     has_commit = queue->commits > 0;
     must(pthread_mutex_unlock(&queue->mutex));
@@ -152,7 +138,7 @@ void queue_interrupt(Queue *queue)
 static void await_change(Queue *queue, Millis deadline)
 {
     while (queue->first == NULL && !queue->ended && !queue->interrupted &&
-           await_signal(queue, deadline))
+           await_signal(&queue->changed, &queue->mutex, deadline))
         continue;
     queue->interrupted = false;
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "base/thread.h"
 #include "config/secrets.h"
 #include "observe/log.h"
 #include "observe/metrics.h"
@@ -82,13 +83,11 @@ static bool take_sample(Link *link, Error *error)
 /* Returns false once the probe is to stop. */
 static bool await_turn(Link *link, Millis due)
 {
-    struct timespec until = {.tv_sec = due / 1000, .tv_nsec = due % 1000 * 1000000};
     SourceConfig *next;
     bool stopping;
 
     (void)pthread_mutex_lock(&probe.lock);
-    while (!probe.stopping &&
-           pthread_cond_clockwait(&probe.changed, &probe.lock, CLOCK_MONOTONIC, &until) == 0)
+    while (!probe.stopping && await_signal(&probe.changed, &probe.lock, due))
         continue;
     stopping = probe.stopping;
     next = probe.next;

@@ -11,9 +11,9 @@
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "base/map.h"
+#include "base/thread.h"
 #include "config/secret_file.h"
 #include "observe/log.h"
 
@@ -115,13 +115,10 @@ static void run(Outcome *outcome, const Secret *secret, Patience patience)
 static bool await_run(const Outcome *outcome, Patience patience, Error *error)
 {
     while (outcome->is_running) {
-        Millis due = clock_now() + WAIT_SLICE;
-        struct timespec until = {.tv_sec = due / 1000, .tv_nsec = due % 1000 * 1000000};
-
         if (!patience_check(patience, error))
             return false;
         /* Whatever ends the wait, the flag says whether the run has. */
-        (void)pthread_cond_clockwait(&run_ended, &lock, CLOCK_MONOTONIC, &until);
+        (void)await_signal(&run_ended, &lock, clock_now() + WAIT_SLICE);
     }
     return true;
 }

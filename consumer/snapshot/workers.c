@@ -1,9 +1,9 @@
 #include "snapshot/workers.h"
 
-#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <time.h>
+
+#include "base/thread.h"
 
 /* An idle worker gives its connection up after this long. */
 #define IDLE_LIMIT SECONDS(3)
@@ -32,13 +32,6 @@ struct Workers {
     Worker items[];
 };
 
-/* These calls fail only on a mutex that is corrupt, and going on would not be safe. */
-static void must(int result)
-{
-    if (result != 0)
-        abort();
-}
-
 void task_free(Task *task)
 {
     buffer_free(&task->must_see);
@@ -51,20 +44,6 @@ static void unlock_and_signal(Workers *workers)
 {
     must(pthread_cond_broadcast(&workers->changed));
     must(pthread_mutex_unlock(&workers->mutex));
-}
-
-/* Call this with the mutex held. Returns false once the deadline has passed. */
-static bool await_change(Workers *workers, Millis deadline)
-{
-    struct timespec until = {.tv_sec = deadline / 1000, .tv_nsec = deadline % 1000 * 1000000};
-    int result = deadline == NEVER ? pthread_cond_wait(&workers->changed, &workers->mutex)
-                                   : pthread_cond_clockwait(&workers->changed, &workers->mutex,
-                                                            CLOCK_MONOTONIC, &until);
-
-    if (result == ETIMEDOUT)
-        return false;
-    must(result);
-    return true;
 }
 
 void worker_hand_over(Worker *worker, Chunk *chunk)
@@ -87,7 +66,8 @@ bool worker_await_turn(Worker *worker, Millis deadline)
     bool has_turn;
 
     must(pthread_mutex_lock(&workers->mutex));
-    while (!worker->has_turn && !worker->cancelled && await_change(workers, deadline))
+    while (!worker->has_turn && !worker->cancelled &&
+           await_signal(&workers->changed, &workers->mutex, deadline))
         continue;
     has_turn = worker->has_turn || worker->cancelled;
     worker->has_turn = false;
@@ -102,7 +82,8 @@ static const Task *await_task(Worker *worker, Millis deadline, bool *closing)
     const Task *task;
 
     must(pthread_mutex_lock(&workers->mutex));
-    while (worker->task == NULL && !workers->closing && await_change(workers, deadline))
+    while (worker->task == NULL && !workers->closing &&
+           await_signal(&workers->changed, &workers->mutex, deadline))
         continue;
     *closing = workers->closing;
     task = workers->closing ? NULL : worker->task;
@@ -203,7 +184,8 @@ Chunk *workers_take(Workers *workers, size_t index, Millis deadline)
     Chunk *chunk;
 
     must(pthread_mutex_lock(&workers->mutex));
-    while (worker->chunks == NULL && deadline != 0 && await_change(workers, deadline))
+    while (worker->chunks == NULL && deadline != 0 &&
+           await_signal(&workers->changed, &workers->mutex, deadline))
         continue;
     chunk = worker->chunks;
     if (chunk != NULL) {
