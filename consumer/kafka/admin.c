@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "kafka/failure.h"
 #include "service/signals.h"
 
 enum {

@@ -1,6 +1,4 @@
-/*
- * Opens librdkafka handles with the properties that our guarantees need, and explains their errors.
- */
+/* Opens librdkafka handles with the properties that our guarantees need. */
 #ifndef WALFERRY_KAFKA_CLIENT_H
 #define WALFERRY_KAFKA_CLIENT_H
 
@@ -49,17 +47,14 @@ typedef struct KafkaClient {
     bool has_counted;            /* kafka_count_requests() has been called */
 } KafkaClient;
 
-/*
- * The first opens a transactional producer. It fences nobody until its transactions are
- * initialised.
- */
+/* Opens a transactional producer. It fences nobody until its transactions are initialised. */
 KafkaClient *kafka_open_producer(const SinkConfig *config, Error *error);
 
-/* Opens a producer with no transactions, which never gives up on a record and goes on to the next.
- */
+/* Opens a producer with no transactions, which never passes over a record for the next. */
 KafkaClient *kafka_open_gapless_producer(const SinkConfig *config, bool is_idempotent,
                                          Error *error);
 
+/* Opens a producer for single records that are no part of a commit. */
 KafkaClient *kafka_open_plain_producer(const SinkConfig *config, Error *error);
 
 /*
@@ -92,9 +87,5 @@ const rd_kafka_metadata_t *kafka_metadata(KafkaClient *client, const char *topic
  */
 const rd_kafka_metadata_t *kafka_metadata_within(KafkaClient *client, const char *topic,
                                                  Millis timeout, Error *error);
-
-/* Classifies `code` and fills the error. The format says what was being done. Returns false. */
-bool kafka_fail(KafkaClient *client, rd_kafka_resp_err_t code, Error *error, const char *format,
-                ...) PRINTF_LIKE(4, 5);
 
 #endif

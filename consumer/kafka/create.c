@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/shell.h"
+#include "kafka/failure.h"
 #include "observe/log.h"
 #include "service/signals.h"
 

@@ -1,6 +1,7 @@
 #include "kafka/log.h"
 
 #include "kafka/admin.h"
+#include "kafka/failure.h"
 #include "service/signals.h"
 
 /*

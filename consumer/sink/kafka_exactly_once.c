@@ -14,6 +14,7 @@
  */
 #include <stdlib.h>
 
+#include "kafka/failure.h"
 #include "observe/log.h"
 #include "service/signals.h"
 #include "service/watchdog.h"

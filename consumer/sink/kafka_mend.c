@@ -32,6 +32,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "kafka/failure.h"
 #include "observe/log.h"
 #include "service/signals.h"
 #include "sink/kafka_spans.h"

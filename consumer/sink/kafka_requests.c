@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "kafka/create.h"
+#include "kafka/failure.h"
 #include "kafka/log.h"
 #include "observe/log.h"
 

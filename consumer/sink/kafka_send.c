@@ -1,6 +1,7 @@
 /* Hands records to librdkafka, no faster than Kafka takes them, and waits for their delivery. */
 #include <inttypes.h>
 
+#include "kafka/failure.h"
 #include "service/signals.h"
 #include "service/watchdog.h"
 #include "sink/kafka_sink.h"

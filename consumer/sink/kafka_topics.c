@@ -24,6 +24,7 @@
 
 #include "config/topics.h"
 #include "kafka/create.h"
+#include "kafka/failure.h"
 #include "observe/log.h"
 #include "service/signals.h"
 

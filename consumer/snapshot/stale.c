@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/shell.h"
 #include "event/message.h"
 #include "format/format.h"
 #include "observe/log.h"
@@ -24,29 +25,31 @@ void stale_report(const State *state)
     free(names);
 }
 
-/* Adds a name as a pattern that matches it alone, for the inside of a shell's single quotes. */
-static void add_pattern_part(Buffer *out, const char *name)
+/* Returns a pattern that matches this name alone. */
+static char *quote_name(const char *name)
 {
-    buffer_add_char(out, '"');
+    Buffer out = {0};
+
+    buffer_add_char(&out, '"');
     for (; *name != '\0'; name++) {
-        if (*name == '"' || *name == '\'')
-            buffer_add_text(out, *name == '"' ? "\"\"" : "'\\''");
-        else
-            buffer_add_char(out, *name);
+        if (*name == '"')
+            buffer_add_char(&out, '"');
+        buffer_add_char(&out, *name);
     }
-    buffer_add_char(out, '"');
+    buffer_add_char(&out, '"');
+    return buffer_take_text(&out);
 }
 
 char *stale_argument(const char *schema, const char *table)
 {
-    Buffer line = {0};
+    char *quoted_schema = quote_name(schema);
+    char *quoted_table = quote_name(table);
+    Buffer word = {0};
 
-    buffer_add_char(&line, '\'');
-    add_pattern_part(&line, schema);
-    buffer_add_char(&line, '.');
-    add_pattern_part(&line, table);
-    buffer_add_char(&line, '\'');
-    return buffer_take_text(&line);
+    shell_add_word(&word, "%s.%s", quoted_schema, quoted_table);
+    free(quoted_schema);
+    free(quoted_table);
+    return buffer_take_text(&word);
 }
 
 char *stale_command(const char *command, const char *schema, const char *table)

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "kafka/failure.h"
 #include "observe/log.h"
 #include "service/signals.h"
 

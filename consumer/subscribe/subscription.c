@@ -21,6 +21,7 @@
 
 #include <stdlib.h>
 
+#include "kafka/failure.h"
 #include "kafka/log.h"
 #include "observe/log.h"
 #include "service/signals.h"

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "kafka/failure.h"
 #include "observe/progress_display.h"
 #include "subscribe/joiner.h"
 #include "subscribe/subscription.h"
