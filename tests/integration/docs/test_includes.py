@@ -71,7 +71,8 @@ def test_only_its_own_functions_change_the_position() -> None:
     member = r"position(\.|->)[\w.]+"
     writes = rf"{member}\s*([-+|]?=[^=]|\+\+|--)|(\*|\.|->)position = \(Position\)"
     pointers = rf"(?<!const )\b\w+ \*\w+ = &[\w>.-]*{member}"
-    assert daemon_files_with(f"{writes}|{pointers}") == {"position/position.c", "position/state.c"}
+    owners = {"position/position.c", "position/state_read.c", "position/state_write.c"}
+    assert daemon_files_with(f"{writes}|{pointers}") == owners
 
 
 def test_no_stage_after_the_source_can_reach_postgresql() -> None:
