@@ -59,8 +59,9 @@ SETTINGS = {
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     workloads = [workload.name for workload in WORKLOADS]
+    parts = [*PARTS, *EXTRAS, "all", "report"]
     for flag, choices, default, meaning in (
-        ("--only", [*PARTS, *EXTRAS, "report"], PARTS, f"parts (default: {' '.join(PARTS)})"),
+        ("--only", parts, PARTS, f"parts (default: {' '.join(PARTS)})"),
         ("--workload", workloads, workloads, "workloads of the parts plugin and kafka"),
         ("--contender", CONTENDERS, CONTENDERS, "contenders"),
     ):
@@ -74,6 +75,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.runs < 1 or arguments.scale <= 0:
         parser.error("--runs and --scale must be positive")
+    if "all" in arguments.only:
+        arguments.only = [*PARTS, *EXTRAS]
     # Figures of different scales must not meet in a ratio.
     name = "results" if arguments.scale == 1 else f"results-{arguments.scale:g}"
     arguments.results = arguments.results or BUILD / "bench" / f"{name}.json"

@@ -8,6 +8,7 @@ from .workloads import WORKLOADS
 _BARS = {
     "walferry": ("walferry", "#1f6fb2"),
     "walferry-pgoutput": ("walferry with pgoutput", "#7fb2dc"),
+    "walferry-pgoutput-json": ("the same, in Debezium's JSON", "#b9d5ec"),
     "debezium": ("Debezium, at least once", "#8a8a8a"),
     "debezium-exactly-once": ("Debezium, exactly once", "#bdbdbd"),
 }
@@ -21,7 +22,7 @@ def _text(x: float, y: float, text: str, attributes: str = "") -> str:
 
 def _group(results: Results, keys: list[Key], top: int) -> Iterator[str]:
     """Each workload has a scale of its own, since rows differ in size."""
-    rates = {k: [results.median(k, "rows") / s for s in results.values(k, "seconds")] for k in keys}
+    rates = {key: results.rates(key) for key in keys}
     unit = _BAR_WIDTH / max(map(max, rates.values()))
     yield _text(_MARGIN, top + 11, keys[0].workload, 'font-weight="bold"')
     for line, key in enumerate(keys):

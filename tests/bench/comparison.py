@@ -17,8 +17,8 @@ from .workloads import BULK, WORKLOADS, Workload
 PARTS = ("plugin", "kafka", "latency", "growth")
 CONTENDERS = sorted({BARE_PRODUCER, *(each.name for each in [*CARRIERS, *plugins.PEERS])})
 
-_WARM_UP_FACTOR = 2  # on the bulk workload, once for each pipeline
-_WARM_UP_SHARE = 0.2  # of each workload, for the code that only it runs
+_FIRST_WARM_UP = 0.35  # of the bulk workload, once for each pipeline
+_WARM_UP_SHARE = 0.05  # of each workload, for the code that only it runs
 
 Samples = dict[Key, list[Sample]]
 
@@ -39,8 +39,12 @@ class Comparison:
         if {"kafka", "latency"} & set(self.parts) and self._carriers():
             self._warm_up()
         for workload in WORKLOADS:
-            if workload.name in self.workloads:
-                yield self._side_by_side(workload.scaled(self.scale))
+            if workload.name not in self.workloads:
+                continue
+            if "plugin" in self.parts and not workload.is_snapshot:
+                yield self._plugins_alone(workload.scaled(self.scale * plugins.SHARE))
+            if "kafka" in self.parts:
+                yield self._pipelines(workload.scaled(self.scale))
         if "latency" in self.parts:
             yield self._latency()
         if "growth" in self.parts and WALFERRY.name in self.contenders:
@@ -53,29 +57,34 @@ class Comparison:
 
     def _warm_up(self) -> None:
         """Java's compiler needs several hundred thousand rows to bring Debezium up to speed."""
-        workload = replace(BULK.scaled(self.scale * _WARM_UP_FACTOR), name="warm_up")
+        workload = replace(BULK.scaled(self.scale * _FIRST_WARM_UP), name="warm_up")
         carriers = self._carriers()
         with backlog(self.server, workload, {carrier.plugin for carrier in carriers}) as written:
             for carrier in carriers:
                 progress(f"  {carrier.name}")
                 throughput.warm_up(self.stage, written, carrier, share=1)
 
-    def _side_by_side(self, workload: Workload) -> Samples:
-        """Plugins alone and whole pipelines share their rounds, as targets compare the two."""
-        streams = not workload.is_snapshot
+    def _plugins_alone(self, workload: Workload) -> Samples:
         peers = [peer for peer in self.peers if peer.name in self.contenders]
-        peers = peers if "plugin" in self.parts and streams else []
-        carriers = self._carriers(workload.name) if "kafka" in self.parts else []
-        bare = "kafka" in self.parts and BARE_PRODUCER in self.contenders
-        if not (peers or carriers or bare):
+        if not peers:
             return {}
-        slots = {each.plugin for each in [*peers, *carriers] if streams}
+        with backlog(self.server, workload, {peer.plugin for peer in peers}) as written:
+            drain = partial(plugins.drain, written, folder=self.stage.folder)
+            turns = {
+                Key(transport, workload.name, peer.name): partial(drain, peer, transport)
+                for transport in plugins.TRANSPORTS
+                for peer in peers
+            }
+            return interleave(turns, self.runs, warm_up=False)
+
+    def _pipelines(self, workload: Workload) -> Samples:
+        carriers = self._carriers(workload.name)
+        bare = BARE_PRODUCER in self.contenders
+        if not (carriers or bare):
+            return {}
+        slots = {carrier.plugin for carrier in carriers if not workload.is_snapshot}
         with backlog(self.server, workload, slots) as written:
             turns: dict[Key, Callable[[], Sample]] = {}
-            for transport in plugins.TRANSPORTS:
-                for peer in peers:
-                    drain = partial(plugins.drain, written, peer, transport, self.stage.folder)
-                    turns[Key(transport, workload.name, peer.name)] = drain
             for carrier in carriers:
                 key = Key("kafka", workload.name, carrier.name)
                 progress(f"  {key}: warm-up")
@@ -100,7 +109,7 @@ class Comparison:
         return samples
 
     def _growth(self) -> Samples:
-        once = replace(BULK.scaled(self.scale / 2), name="once")
+        once = replace(BULK.scaled(self.scale), name="once")
         tenfold = replace(once, name="tenfold", transactions=10 * once.transactions)
         turns = {}
         with ExitStack() as stack:

@@ -31,7 +31,7 @@ class TemporaryTables(Workload):
 
 
 # These are the per cents that may be added.
-TARGETS = {BULK: 3, SMALL: 3, TemporaryTables("temporary", 10_000, 1): 25}
+TARGETS = {BULK: 3, SMALL: 3, TemporaryTables("temporary", 50_000, 1): 25}
 
 _PEERS = {
     value: plugins.Peer(value, "walferry", f"table_changes '{value}'", plugins.changes_in_frame)
@@ -72,6 +72,7 @@ def _added_instructions(server: Postgres, workload: Workload) -> float:
 
 def report(server: Postgres, folder: Path, scale: float, runs: int) -> None:
     """Times differ by more than the targets from run to run, so instructions are counted too."""
+    scale *= plugins.SHARE
     rows = []
     for workload, target in TARGETS.items():
         with backlog(server, workload.scaled(scale), ["walferry"]) as written:
@@ -80,7 +81,8 @@ def report(server: Postgres, folder: Path, scale: float, runs: int) -> None:
                 for value, peer in _PEERS.items()
             }
             off, on = (
-                [s["seconds"] for s in taken] for taken in interleave(contenders, runs).values()
+                [sample["seconds"] * 1e6 / sample["rows"] for sample in taken]
+                for taken in interleave(contenders, runs).values()
             )
         with Postgres.create(server.installation, folder / f"postgres-{workload.name}") as counted:
             instructions = _added_instructions(counted, workload.scaled(scale * _COUNTED_SHARE))
@@ -88,8 +90,8 @@ def report(server: Postgres, folder: Path, scale: float, runs: int) -> None:
         rows.append(
             {
                 "workload": workload.name,
-                "without, s": spread(off),
-                "with, s": spread(on),
+                "without, µs/row": spread(off),
+                "with, µs/row": spread(on),
                 "time added": f"{added:.1f}%, {verdict(added < target)}",
                 "instructions added": f"{instructions:.2f}%, {verdict(instructions < target)}",
                 "target": f"under {target}%",

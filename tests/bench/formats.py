@@ -13,8 +13,6 @@ from .rounds import interleave
 from .throughput import carry
 from .workloads import BULK
 
-_LONGER = 5  # than the bulk workload, so that a run lasts over three seconds
-
 GENERIC, TYPED, FRAMED = "protobuf", "typed-protobuf", "typed-protobuf with a registry"
 AVRO, THEIRS = "debezium-avro", "Debezium with Avro"
 
@@ -29,7 +27,7 @@ def _contenders(stage: Stage) -> list[Carrier]:
 
 
 def report(server: Postgres, stage: Stage, scale: float, runs: int) -> None:
-    with backlog(server, BULK.scaled(scale * _LONGER), ["walferry", "pgoutput"]) as written:
+    with backlog(server, BULK.scaled(scale), ["walferry", "pgoutput"]) as written:
         contenders = {c.name: partial(carry, stage, written, c) for c in _contenders(stage)}
         samples = interleave(contenders, runs)
     rows = written.workload.rows

@@ -13,7 +13,7 @@ def _speed(results: Results, key: Key) -> dict[str, str]:
         "contender": key.contender,
         "rows": f"{results.median(key, 'rows'):,.0f}",
         "seconds": spread(results.values(key, "seconds")),
-        "rows/s": f"{results.rate(key):,.0f}",
+        "thousand rows/s": spread([rate / 1000 for rate in results.rates(key)]),
         "bytes/row": f"{results.median(key, 'bytes') / results.median(key, 'rows'):,.0f}",
     }
 

@@ -52,5 +52,9 @@ class Results:
     def median(self, key: Key, figure: str) -> float:
         return median(self.values(key, figure))
 
+    def rates(self, key: Key) -> list[float]:
+        pairs = zip(self.values(key, "rows"), self.values(key, "seconds"), strict=True)
+        return [rows / seconds for rows, seconds in pairs]
+
     def rate(self, key: Key) -> float:
-        return self.median(key, "rows") / self.median(key, "seconds")
+        return median(self.rates(key))

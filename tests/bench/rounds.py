@@ -7,6 +7,8 @@ from typing import TypeVar
 K = TypeVar("K")
 T = TypeVar("T")
 
+LEAST_SECONDS = 3  # for a timed run, since a shorter one varies too much
+
 
 def progress(message: str) -> None:
     print(message, file=sys.stderr, flush=True)

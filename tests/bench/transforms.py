@@ -19,8 +19,7 @@ from .rounds import interleave, progress
 from .throughput import carry
 from .workloads import BULK, TABLE
 
-_COUNTED_SHARE = 0.1  # of the workload, since Valgrind is fifty times slower
-_LONGER = 3  # than the bulk workload, so that a run lasts over three seconds
+_COUNTED_SHARE = 0.02  # of the workload, since Valgrind is fifty times slower
 
 
 def _contenders(folder: Path) -> dict[Walferry, int | None]:
@@ -60,7 +59,7 @@ def _count(stage: Stage, written: Backlog, carrier: Walferry, is_idle: bool) -> 
 def report(server: Postgres, stage: Stage, scale: float, runs: int) -> None:
     """Times differ by more than 2% from run to run, so instructions are counted too."""
     contenders = _contenders(stage.folder)
-    with backlog(server, BULK.scaled(scale * _LONGER), ["walferry"]) as written:
+    with backlog(server, BULK.scaled(scale), ["walferry"]) as written:
         samples = interleave({c.name: partial(carry, stage, written, c) for c in contenders}, runs)
     with backlog(server, BULK.scaled(scale * _COUNTED_SHARE), ["walferry"]) as written:
         progress("  counting instructions")

@@ -100,14 +100,15 @@ class Pgbench(Workload):
         db.pgbench("-n", "-M", "prepared", "--random-seed=1", "-t", str(self.transactions))
 
 
-BULK = Workload("bulk", 600, 1_000)
-SMALL = Workload("small", 100_000, 3)
+# Each is large enough to keep the fastest pipeline busy for over three seconds.
+BULK = Workload("bulk", 3_500, 1_000)
+SMALL = Workload("small", 700_000, 3)
 
 WORKLOADS = [
     BULK,
     SMALL,
-    Pgbench("pgbench", 15_000, 4, record_bytes=140),
-    Wide("wide", 400, 20, record_bytes=9_570),
-    Workload("huge", 1, 300_000),  # more than logical_decoding_work_mem, so it spills to disk
-    Snapshot("snapshot", 60, 10_000),
+    Pgbench("pgbench", 500_000, 4, record_bytes=140),
+    Wide("wide", 5_000, 20, record_bytes=9_570),
+    Workload("huge", 1, 1_800_000),  # more than logical_decoding_work_mem, so it spills to disk
+    Snapshot("snapshot", 350, 10_000),
 ]
