@@ -1,6 +1,6 @@
 # The only entry point. Everything that it makes goes to build/.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 
 PG_CONFIG ?= pg_config
 PKG_CONFIG ?= pkg-config

@@ -60,7 +60,7 @@ spec:
       initContainers:
         - name: check
           args: [status]
-          image: &image registry.example.com/walferry:0.1.0
+          image: &image registry.example.com/walferry:0.2.0
           envFrom: &settings
             - configMapRef: {name: walferry-shop}
           # The end of the log, which gives the cause of an exit, then shows in `kubectl describe`.

@@ -11,18 +11,27 @@ from google.protobuf.json_format import MessageToDict
 
 from harness import Pipeline, Record, event_pb2, json_lines, run_walferry, state_pb2, stream_pb2
 from harness.protos import PROTO
+from harness.typed import Proto, breaches
 from support import released
 from support.recovery import lsn
 from support.released import parse_record, read_lines
 
-pytestmark = pytest.mark.parametrize(
-    "release", sorted(released.FIXTURES.iterdir()), ids=lambda folder: folder.name
-)
+
+def releases_with(name: str) -> pytest.MarkDecorator:
+    folders = sorted(file.parent for file in released.FIXTURES.glob(f"*/{name}"))
+    assert folders
+    return pytest.mark.parametrize("release", folders, ids=lambda folder: folder.name)
+
+
+@pytest.fixture(params=sorted(released.FIXTURES.iterdir()), ids=lambda folder: folder.name)
+def release(request) -> Path:
+    return request.param
+
 
 # These differ from run to run, so only their presence and JSON type are compared.
 VOLATILE = {"commit_lsn", "commit_time", "xid", "pid"}
 VOLATILE_IN_LARGE = {"topic", "size", "crc32", "data"}
-OIDS = {"id", "table_id", "table_ids", "forget", "rewrite"}
+OIDS = {"id", "table_id", "table_ids", "root_id", "forget", "rewrite"}
 
 
 def missing(fixture: Path, today: list[str]) -> list[str]:
@@ -142,6 +151,27 @@ def test_records_are_written_alike(release, pipeline, record_format):
     assert_compatible(old, new, VOLATILE | VOLATILE_IN_LARGE)
 
 
+@releases_with(f"records-{released.TYPED}.tsv")
+def test_typed_records_are_read_by_the_released_schemas(release, pipeline):
+    old = read_lines(release / f"records-{released.TYPED}.tsv")
+    new, schemas = released.capture_typed(pipeline, release)
+    protos = {table: Proto((release / f"typed-{table}.txt").read_text()) for table in schemas}
+
+    def tree(line: str) -> list[Any]:
+        record = parse_record(line)
+        proto = protos[record.topic.removeprefix(".public.")]
+        value = None if record.is_tombstone else as_tree(proto.read(record.value))
+        return [record.topic, record.partition, record.key, value]
+
+    assert [breaches(protos[table], Proto(text)) for table, text in schemas.items()] == [[]] * 3
+    assert_compatible([tree(line) for line in old], [tree(line) for line in new], VOLATILE)
+
+
+@releases_with("metrics.txt")
+def test_metrics(release, pipeline):
+    assert not missing(release / "metrics.txt", released.list_metrics(pipeline))
+
+
 def test_records_hold_every_op(release):
     lines = read_lines(release / "proto.txt")
     numbers = {int(line.split()[-1]) for line in lines if line.startswith("event.Op.")} - {0}
@@ -166,7 +196,7 @@ def test_tail_shows_old_protobuf_records_as_their_json(release, pipeline):
     records = rows("protobuf")
     produce(pipeline, records, {})
     shown = pipeline.tail()
-    for suffix in ("-schemas", "-transactions"):
+    for suffix in {"-schemas", "-transactions", "-heartbeat"} & {r.topic for r in records}:
         shown += pipeline.tail("--topic", pipeline.prefix + suffix)
     written = [json.loads(record.value) for record in rows("json") if record.value]
     assert_compatible(ordered(written), ordered(shown), VOLATILE)
@@ -177,7 +207,10 @@ class OldState:
 
     def __init__(self, release: Path, place: str) -> None:
         lines = read_lines(release / f"state-{place}.hex")
-        self.values = [state_pb2.Stored.FromString(bytes.fromhex(x.split("\t")[-1])) for x in lines]
+        records = [parse_record(x if place == "topic" else f"\t0\t-\t{x}") for x in lines]
+        records = [record for record in records if record.key != b"spans"]
+        self.keys = [record.key for record in records]
+        self.values = [state_pb2.Stored.FromString(record.value) for record in records]
         self.states = [state_pb2.State.FromString(stored.state) for stored in self.values]
         (self.position,) = (s.position for s in self.states if s.HasField("position"))
         self.tables = sorted((t for s in self.states for t in s.tables), key=lambda t: t.id)
@@ -197,11 +230,12 @@ class OldState:
 
     def records(self) -> list[Record]:
         records = []
-        for stored, state in zip(self.values, self.states, strict=True):
+        for key, stored, state in zip(self.keys, self.values, self.states, strict=True):
             stored.state = state.SerializeToString()
             stored.crc32 = zlib.crc32(stored.state)
-            key = "position" if state.HasField("position") else f"table/{state.tables[0].id}"
-            records.append(Record("-state", 0, 0, key.encode(), stored.SerializeToString()))
+            if state.tables and not state.HasField("position"):
+                key = f"table/{state.tables[0].id}".encode()
+            records.append(Record("-state", 0, 0, key, stored.SerializeToString()))
         return records
 
 
@@ -225,6 +259,16 @@ def test_old_state_is_read_as_it_is(release, pipeline, scratch, place):
     assert (lsn(shown["lsn"]), shown["slot"]) == (old.lsn, old.slot)
     assert lsn(shown["split_commit_lsn"]) == old.split.commit_lsn
     assert shown["split_next_ordinal"] == old.split.next_ordinal
+
+
+@releases_with("state-set.hex")
+def test_old_state_without_transactions_is_read_whole(release, pipeline):
+    """The daemon calls a state damaged unless it has read all the records that it counts."""
+    lines = read_lines(release / "state-set.hex")
+    produce(pipeline, [parse_record(line) for line in lines], {"cleanup.policy": "compact"})
+    shown = json.loads(pipeline.command("position show", "--json").stdout)
+    old, _ = released.list_set(lines)
+    assert (shown["state"], lsn(shown["lsn"]), shown["slot"]) == ("present", old.lsn, old.slot)
 
 
 @pytest.mark.parametrize("place", ["topic", "file"])

@@ -14,7 +14,7 @@ from support import released
 def release() -> Path:
     folder = released.FIXTURES / run_walferry("--version").stdout.split()[1]
     if not (folder / "changes.sql").exists():
-        pytest.exit(f"copy the last release's *.sql and exits.txt to {folder}, and extend them", 1)
+        pytest.exit(f"copy the last release's *.sql, exits.txt and options.txt to {folder}", 1)
     return folder
 
 
@@ -40,6 +40,17 @@ def test_records(release, pipeline, record_format):
     write(release / f"records-{record_format}.tsv", lines)
 
 
+def test_typed_records(release, pipeline):
+    lines, schemas = released.capture_typed(pipeline, release)
+    write(release / f"records-{released.TYPED}.tsv", lines)
+    for table, text in schemas.items():
+        write(release / f"typed-{table}.txt", text.splitlines())
+
+
+def test_metrics(release, pipeline):
+    write(release / "metrics.txt", released.list_metrics(pipeline))
+
+
 def state_lines(pipeline: Pipeline, file: Path) -> list[str]:
     """The state file if there is one, or else the state topic as compaction leaves it."""
     if file.exists():
@@ -47,7 +58,8 @@ def state_lines(pipeline: Pipeline, file: Path) -> list[str]:
     latest = {}
     for record in pipeline.kafka.read(f"{pipeline.prefix}-state", settle=False):
         latest.pop(record.key, None)
-        latest[record.key] = released.record_line(record, pipeline.prefix)
+        if record.value is not None:
+            latest[record.key] = released.record_line(record, pipeline.prefix)
     return list(latest.values())
 
 
@@ -70,6 +82,8 @@ def test_state(release, pipeline, db, scratch, cleanup, place):
     def stored() -> state_pb2.State:
         state = state_pb2.State()
         for line in state_lines(pipeline, file):
+            if f"\t{b'spans'.hex()}\t" in line:
+                continue
             value = bytes.fromhex(line.split("\t")[-1])
             state.MergeFromString(state_pb2.Stored.FromString(value).state)
         return state
@@ -81,3 +95,22 @@ def test_state(release, pipeline, db, scratch, cleanup, place):
     daemon.kill()
     assert [table.HasField("copy") for table in stored().tables] == [True] * 3
     write(release / f"state-{place}.hex", state_lines(pipeline, file))
+
+
+def test_state_without_transactions(release, pipeline, db, scratch):
+    """The set has every kind of record, and its daemon is killed."""
+    db.psql(release / "schema.sql")
+    pipeline.settings |= {
+        "sink.delivery": "at_least_once",
+        "sink.format": released.TYPED,
+        "snapshot.mode": "initial",
+        "mask.redact": "public.item.note",
+    }
+    daemon = pipeline.start()
+    pipeline.wait()
+    db.sql("ALTER TABLE item RENAME note TO remark; ALTER TABLE item RENAME TO article")
+    pipeline.wait()
+    daemon.kill()
+    lines = state_lines(pipeline, scratch / "absent")
+    assert set(released.list_set(lines)[1]) == {"table", "topic", "remains", "lineage", "fields"}
+    write(release / "state-set.hex", lines)

@@ -1,5 +1,6 @@
 """What a release promises, in the textual forms of tests/fixtures/<version>/."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +8,8 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2
 
-from harness import Database, Pipeline, Record, run_walferry
+from harness import Database, Pipeline, Record, run_walferry, state_pb2, wait_until
+from harness.monitoring import Endpoint
 from harness.paths import ROOT
 from harness.process import run
 from harness.protos import PROTO
@@ -15,12 +17,14 @@ from support.plugin_reader import Slot
 
 FIXTURES = ROOT / "tests" / "fixtures"
 FORMATS = ["protobuf", "json"]
+TYPED = "typed-protobuf"
+TYPED_TABLES = ("item", "kinds", "part")
 SPLIT_ROWS = 1500
 PRELOAD = {"shared_preload_libraries": "walferry"}
 
 _Field = descriptor_pb2.FieldDescriptorProto
 
-# Every option, so that none is removed.
+# These are the options of the first release. A later one lists its own in options.txt.
 _PLUGIN_OPTIONS = {
     "proto_version": 1,
     "tables": "public.*",
@@ -90,7 +94,10 @@ def capture_frames(db: Database, release: Path) -> list[str]:
     db.psql(release / "schema.sql")
     slot = Slot(db)
     db.psql(release / "changes.sql")
-    return [frame.SerializeToString().hex() for frame in slot.frames(**_PLUGIN_OPTIONS)]
+    more = (
+        dict(map(str.split, read_lines(file))) if (file := release / "options.txt").exists() else {}
+    )
+    return [frame.SerializeToString().hex() for frame in slot.frames(**_PLUGIN_OPTIONS, **more)]
 
 
 def capture_records(pipeline: Pipeline, release: Path, record_format: str) -> list[str]:
@@ -106,14 +113,51 @@ def capture_records(pipeline: Pipeline, release: Path, record_format: str) -> li
     }
     pipeline.kafka.create(pipeline.topic("item"), partitions=3)
     pipeline.kafka.create(pipeline.topic("narrow"), config={"max.message.bytes": "700"})
-    pipeline.start()
+    daemon = pipeline.start()
     pipeline.command("snapshot", "item")
     pipeline.wait()
     pipeline.db.psql(release / "changes.sql")
     pipeline.wait()
     topics = set(pipeline.topics()) - {f"{prefix}-state", f"{prefix}-requests"}
     as_text = record_format == "json"
-    return [record_line(record, prefix, as_text) for record in pipeline.kafka.read(*topics)]
+    records = pipeline.kafka.read(*topics)
+    if "OP_HEARTBEAT" in (release / "proto.txt").read_text():
+        daemon.stop()
+        records.append(_first_heartbeat(pipeline))
+    return [record_line(record, prefix, as_text) for record in records]
+
+
+def _first_heartbeat(pipeline: Pipeline) -> Record:
+    """It comes after all else, since heartbeats would shift the identities of copied rows."""
+    topic = f"{pipeline.prefix}-heartbeat"
+    pipeline.settings["sink.heartbeat"] = "1min"
+    pipeline.start()
+    return wait_until(lambda: topic in pipeline.topics() and pipeline.kafka.read(topic), "a beat")[
+        0
+    ]
+
+
+def capture_typed(pipeline: Pipeline, release: Path) -> tuple[list[str], dict[str, str]]:
+    """The typed records of the tables in TYPED_TABLES, and each table's .proto file."""
+    lines = capture_records(pipeline, release, TYPED)
+    schemas = {table: pipeline.command("schema", table).stdout for table in TYPED_TABLES}
+    topics = tuple(f".public.{table}\t" for table in TYPED_TABLES)
+    return [line for line in lines if line.startswith(topics)], {
+        table: text.replace(pipeline.prefix, "shop") for table, text in schemas.items()
+    }
+
+
+def list_metrics(pipeline: Pipeline) -> list[str]:
+    """Each metric's name and type, and the names of its labels once it has a sample."""
+    endpoint = Endpoint()
+    pipeline.settings["http.listen"] = endpoint.address
+    pipeline.db.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    pipeline.start()
+    pipeline.db.sql("INSERT INTO t VALUES (1)")
+    pipeline.wait()
+    scrape = endpoint.wait_for(lambda page: page.by("walferry_slot_valid"), "the slot")
+    labels = {f"{sample.name} has {label}" for sample in scrape.samples for label in sample.labels}
+    return [*re.findall(r"^# TYPE (.*)", scrape.text, re.M), *sorted(labels)]
 
 
 def record_line(record: Record, prefix: str, as_text: bool = False) -> str:
@@ -141,3 +185,14 @@ def create_state_tables(db: Database) -> None:
 
 def write_split_transaction(db: Database) -> None:
     db.sql(f"INSERT INTO split SELECT n, repeat('x', 1000) FROM generate_series(1, {SPLIT_ROWS}) n")
+
+
+def list_set(lines: list[str]) -> tuple[Any, list[str]]:
+    """The position in the one set of a state topic, and the kind of each of its entries."""
+    records = {record.key.decode(): record.value for record in map(parse_record, lines)}
+    (key,) = (key for key in records if re.fullmatch(r"set/\d+", key))
+    stored = state_pb2.Stored.FromString(records[key])
+    pieces = (records[f"{key}/{n}"] for n in range(stored.head.first, stored.head.end))
+    entries = state_pb2.SetEntries.FromString(b"".join(pieces)).entries
+    kinds = [entry.key.decode().partition("/")[0] for entry in entries if entry.value]
+    return state_pb2.State.FromString(stored.state).position, kinds
