@@ -72,15 +72,10 @@ static size_t add_valid_prefix(Buffer *out, Bytes text)
     return next;
 }
 
-bool json_add_escaped(Buffer *out, Bytes text)
-{
-    return add_valid_prefix(out, text) == text.size;
-}
-
 bool json_add_string(Buffer *out, Bytes text)
 {
     buffer_add_char(out, '"');
-    if (!json_add_escaped(out, text))
+    if (add_valid_prefix(out, text) < text.size)
         return false;
     buffer_add_char(out, '"');
     return true;

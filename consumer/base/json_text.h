@@ -7,10 +7,7 @@
 
 #include "base/buffer.h"
 
-/* Adds a string without its quotes. If the text is not UTF-8, it adds a part and returns false. */
-bool json_add_escaped(Buffer *out, Bytes text) MUST_CHECK;
-
-/* Does the same as json_add_escaped(), and adds the quotes. */
+/* Adds a string in quotes. If the text is not UTF-8, it adds a part and returns false. */
 bool json_add_string(Buffer *out, Bytes text) MUST_CHECK;
 
 /* Adds any bytes as a string. Those that are not UTF-8 are spelled \xNN, as event.proto says. */

@@ -16,8 +16,7 @@ static inline void must(int result)
         abort();
 }
 
-/* Call this with the mutex held. It returns false once the deadline, which may be NEVER, is past.
- */
+/* Call this with the mutex held. It returns false after the deadline, which may be NEVER. */
 static inline bool await_signal(pthread_cond_t *signal, pthread_mutex_t *mutex, Millis deadline)
 {
     struct timespec until = {.tv_sec = deadline / 1000, .tv_nsec = deadline % 1000 * 1000000};

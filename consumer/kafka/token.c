@@ -152,8 +152,7 @@ static bool fetch(const Secret *source, Patience patience, Token *token, Error *
     return false;
 }
 
-/* Copies the command's kept token if it is not due for renewal or, in need, if it is still valid.
- */
+/* Copies the command's kept token until it is due for renewal or, in need, until it expires. */
 static bool take_kept(const char *command, bool is_in_need, Token *token)
 {
     bool found;

@@ -10,12 +10,10 @@ typedef struct Token {
     int64_t renew_at;
 } Token;
 
-/* Returns the milliseconds since 1970 at which a JWT or an MSK token expires, and 0 for any other.
- */
+/* Returns when a JWT or an MSK token expires, in milliseconds since 1970, or else 0. */
 int64_t token_read_expiry(const char *text);
 
-/* Gives a token that has not expired. The caller frees its text. Errors are as secret_obtain()'s.
- */
+/* Gives a valid token, whose text the caller frees. It fails as secret_obtain() does. */
 bool token_obtain(const Secret *source, Patience patience, Token *token, Error *error) MUST_CHECK;
 
 /* A token can be revoked before it expires, so after a refusal the command is asked again. */

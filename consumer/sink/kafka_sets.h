@@ -44,8 +44,7 @@ typedef struct SetReader {
     uint64_t present; /* The pieces from `first` up to this have been found. */
     Buffer head;
 
-    /* `visit` has had the pieces from `first` up to this. It is 0 if it has had none of this set.
-     */
+    /* `visit` has had the pieces from `first` up to this, or none of this set if this is 0. */
     uint64_t visited;
 } SetReader;
 

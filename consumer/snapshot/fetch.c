@@ -1,10 +1,11 @@
+/* Keeps a worker's connections and its transaction: the lock, the view, and giving way to DDL. */
 #include "snapshot/fetch.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
 #include "postgres/server.h"
+#include "snapshot/fetch_table.h"
 
 /*
  * DDL queues behind a wait for a lock, so that is short. With row_security off a policy is an
@@ -29,34 +30,7 @@
 /* A transaction that lasts longer than this looks, this often, at whether it blocks DDL. */
 #define LOOK_INTERVAL SECONDS(1)
 
-enum { SAMPLED_PAGES = 100, PAGE_SIZE_GUESS = 8192 };
-
-/* The columns of Fetcher.facts. The names are quoted for SQL. */
-enum {
-    NAME,
-    SCHEMA,
-    ROLE,
-    IS_HEAP,
-    COLUMN_COUNT,
-    SCHEMA_USABLE,
-    ROW_SECURITY,
-    TABLE_READABLE,
-    COLUMN_READABLE,
-    ROOT_NAME,     /* NULL unless the table can be read only through its root, like the next */
-    ROOT_CONDITION /* picks this leaf's rows among the root's */
-};
-
 #define CONDITION_OF_LEAF "coalesce(pg_get_partition_constraintdef(%u), 'true')"
-
-static const char *fact(const Fetcher *fetcher, int column)
-{
-    return PQgetvalue(fetcher->facts, 0, column);
-}
-
-static bool is_so(const Fetcher *fetcher, int column)
-{
-    return result_bool(fetcher->facts, 0, column);
-}
 
 static void forget_table(Fetcher *fetcher)
 {
@@ -133,8 +107,7 @@ static bool check_blocks_nothing(Fetcher *fetcher, Connection *asker, Error *err
     return !fetcher->gave_way || fail(error, ERROR_TRANSIENT, "it blocks DDL");
 }
 
-/* This is the connection's on_wait, and is also called between a COPY's rows. */
-static bool mind_others(void *context, Error *error)
+bool fetch_mind_others(void *context, Error *error)
 {
     Fetcher *fetcher = context;
     Error problem;
@@ -158,7 +131,7 @@ static bool mind_others(void *context, Error *error)
 bool fetch_keep_open(Fetcher *fetcher, Error *error)
 {
     if (fetcher->copying)
-        return mind_others(fetcher, error) &&
+        return fetch_mind_others(fetcher, error) &&
                (!fetcher->gave_way || fail(error, ERROR_TRANSIENT, "it blocks DDL"));
     /* This query must not start the same look through its own wait. */
     fetcher->next_look = NEVER;
@@ -190,7 +163,7 @@ bool fetch_met_rename(const Error *error)
     return error_has_sqlstate(error, "42P01") || error_has_sqlstate(error, "3F000");
 }
 
-static void add_columns(Buffer *sql, const Relation *relation)
+void fetch_add_columns(Buffer *sql, const Relation *relation)
 {
     for (size_t i = 0; i < relation->table->column_count; i++)
         buffer_printf(sql, "%s%s", i > 0 ? ", " : "", relation->identifiers[i]);
@@ -209,15 +182,14 @@ static void advise_grant(const Fetcher *fetcher, Chunk *chunk)
     if (relation != NULL && relation->table->column_count > 0 &&
         relation->table->column_count < (size_t)result_number(fetcher->facts, 0, COLUMN_COUNT)) {
         buffer_add_text(&sql, " (");
-        add_columns(&sql, relation);
+        fetch_add_columns(&sql, relation);
         buffer_add_char(&sql, ')');
     }
     buffer_printf(&sql, " ON %s TO %s", chunk->name, fact(fetcher, ROLE));
     chunk->command = buffer_take_text(&sql);
 }
 
-/* Names the table in the chunk's error, and adds the fix if one is known. Returns false. */
-static bool explain(const Fetcher *fetcher, Chunk *chunk)
+bool fetch_explain(const Fetcher *fetcher, Chunk *chunk)
 {
     Error *error = &chunk->error;
     Error cause = *error;
@@ -245,7 +217,7 @@ static bool refuse_access(const Fetcher *fetcher, Chunk *chunk)
         error_set(&chunk->error, ERROR_USAGE, "role %s may not read it", fact(fetcher, ROLE));
         advise_grant(fetcher, chunk);
     }
-    return explain(fetcher, chunk);
+    return fetch_explain(fetcher, chunk);
 }
 
 static Outcome find_table(Fetcher *fetcher, uint32_t id, Chunk *chunk)
@@ -280,8 +252,7 @@ static Outcome find_table(Fetcher *fetcher, uint32_t id, Chunk *chunk)
     return CHUNK_ROWS;
 }
 
-/* Adds "FROM ... WHERE ...", to which further conditions can be joined with AND. */
-static void add_source(Buffer *sql, const Fetcher *fetcher, const char *sampling)
+void fetch_add_source(Buffer *sql, const Fetcher *fetcher, const char *sampling)
 {
     if (fetcher->access == ACCESS_ROOT)
         buffer_printf(sql, " FROM %s AS source WHERE (%s)", fact(fetcher, ROOT_NAME),
@@ -317,7 +288,7 @@ static PGresult *lock_and_look(Fetcher *fetcher, uint32_t id, Error *error)
         buffer_printf(&lock, "LOCK TABLE ONLY %s IN ACCESS SHARE MODE;", fact(fetcher, NAME));
     if (needs_helper) {
         buffer_add_text(&lock, "SELECT");
-        add_source(&lock, fetcher, "");
+        fetch_add_source(&lock, fetcher, "");
         buffer_add_text(&lock, " LIMIT 0;");
     }
     if (!needs_helper || connection_execute(fetcher->helper, error, "%s", buffer_text(&lock)))
@@ -370,7 +341,7 @@ static Outcome take_view(Fetcher *fetcher, uint32_t id, Chunk *chunk)
     bool ok;
 
     if (result == NULL) {
-        (void)explain(fetcher, chunk);
+        (void)fetch_explain(fetcher, chunk);
         return fetch_met_rename(error) ? CHUNK_BUSY : CHUNK_FAILED;
     }
     fetcher->next_look = clock_now() + LOOK_INTERVAL;
@@ -401,7 +372,7 @@ static Outcome begin(Fetcher *fetcher, uint32_t id, Chunk *chunk)
     Error *error = &chunk->error;
     Outcome outcome;
 
-    if (!connect_if_needed(fetcher, &fetcher->connection, mind_others, error)) {
+    if (!connect_if_needed(fetcher, &fetcher->connection, fetch_mind_others, error)) {
         fetch_close(fetcher);
         return CHUNK_NO_CONNECTION;
     }
@@ -443,265 +414,4 @@ Chunk *fetch_begin(Fetcher *fetcher, uint32_t table_id)
     if (chunk->outcome != CHUNK_ROWS)
         fetch_end(fetcher);
     return chunk;
-}
-
-/*
- * Renaming a schema takes no lock on its tables, so the name may have passed to another table. The
- * planner drops this condition if it has not, and otherwise the statement fails as
- * invalid_schema_name.
- */
-static void add_name_check(Buffer *sql, const Fetcher *fetcher)
-{
-    bool through_root = fetcher->access == ACCESS_ROOT;
-
-    buffer_add_text(sql, " AND CASE WHEN ");
-    sql_add_literal(sql, fact(fetcher, through_root ? ROOT_NAME : NAME));
-    buffer_printf(sql,
-                  "::regclass::oid = %u::oid THEN true ELSE 'pg_gone'::text::regnamespace = 0 END",
-                  through_root ? fetcher->relation->root_id : fetcher->relation->table->id);
-}
-
-/* Starts the COPY. It takes further conditions and what follows them, and frees that buffer. */
-static bool ask(Fetcher *fetcher, Chunk *chunk, Buffer *clauses)
-{
-    Buffer select = {0};
-
-    if (fetcher->access != ACCESS_NONE) {
-        add_columns(&select, fetcher->relation);
-        add_source(&select, fetcher, "");
-        add_name_check(&select, fetcher);
-        fetcher->copying =
-            connection_execute(fetcher->connection, &chunk->error, "COPY (SELECT %s%s) TO STDOUT",
-                               buffer_text(&select), buffer_text(clauses));
-    }
-    buffer_free(&select);
-    buffer_free(clauses);
-    return fetcher->access == ACCESS_NONE || fetcher->copying || explain(fetcher, chunk);
-}
-
-static void add_comparison(Buffer *sql, const KeyColumn *key, const char *operator_name,
-                           const char *value)
-{
-    buffer_printf(sql, " AND source.%s %s ", key->expression, operator_name);
-    sql_add_literal(sql, value);
-    buffer_printf(sql, "::%s", key->type);
-}
-
-bool fetch_ask_after(Fetcher *fetcher, Chunk *chunk, Bytes cursor, size_t depth, Bytes end,
-                     size_t limit)
-{
-    const Relation *relation = fetcher->relation;
-    const char *value = (const char *)cursor.data;
-    Buffer sql = {0};
-
-    for (size_t i = 0; i < depth; i++, value += strlen(value) + 1) {
-        const KeyColumn *key = &relation->key[i];
-
-        add_comparison(&sql, key, i + 1 < depth ? key->equals : key->follows, value);
-    }
-    if (end.size > 0)
-        add_comparison(&sql, &relation->key[0], relation->key[0].not_after, (const char *)end.data);
-    for (size_t i = 0; i < relation->table->key_count; i++)
-        buffer_printf(&sql, "%s source.%s USING %s", i == 0 ? " ORDER BY" : ",",
-                      relation->key[i].expression, relation->key[i].precedes);
-    buffer_printf(&sql, " LIMIT %zu", limit);
-    return ask(fetcher, chunk, &sql);
-}
-
-/* A closed column is compared as text, which serves only if the keys hold its text. */
-bool fetch_can_ask_keys(const Fetcher *fetcher)
-{
-    const Relation *relation = fetcher->relation;
-
-    for (size_t i = 0; i < relation->table->key_count; i++) {
-        const ValueType *type = &relation->types[relation->table->key[i]];
-
-        if (relation->key[i].is_closed &&
-            (type->is_array || (type->kind != VALUE_LITERAL && type->kind != VALUE_TEXT)))
-            return false;
-    }
-    return true;
-}
-
-/* Adds the keys as the rows `wanted`, whose columns are "0", "1" and so on, and "repair". */
-static void add_wanted(Buffer *sql, const Relation *relation, Bytes keys)
-{
-    char *array = xprintf("[%.*s]", (int)keys.size - 1, (const char *)keys.data);
-
-    for (char *line_end = array; (line_end = strchr(line_end, '\n')) != NULL;)
-        *line_end = ',';
-    buffer_add_text(sql, " FROM json_to_recordset(");
-    sql_add_literal(sql, array);
-    free(array);
-    buffer_add_text(sql, ") AS wanted (repair boolean");
-    for (size_t i = 0; i < relation->table->key_count; i++)
-        buffer_printf(sql, ", \"%zu\" %s", i,
-                      relation->key[i].is_closed ? "text" : relation->key[i].type);
-    buffer_add_char(sql, ')');
-}
-
-bool fetch_ask_repairs(Fetcher *fetcher, Chunk *chunk, Bytes keys)
-{
-    const Table *table = chunk->relation->table;
-    Buffer sql = {0};
-
-    for (uint32_t column = 0; column < table->column_count; column++) {
-        size_t place = 0;
-
-        while (place < table->key_count && table->key[place] != column)
-            place++;
-        buffer_add_text(&sql, column > 0 ? ", " : "");
-        if (place < table->key_count)
-            buffer_printf(&sql, "\"%zu\"", place);
-        else
-            buffer_add_text(&sql, "NULL");
-    }
-    add_wanted(&sql, chunk->relation, keys);
-    fetcher->copying =
-        connection_execute(fetcher->connection, &chunk->error,
-                           "COPY (SELECT %s WHERE repair) TO STDOUT", buffer_text(&sql));
-    buffer_free(&sql);
-    return fetcher->copying || explain(fetcher, chunk);
-}
-
-bool fetch_ask_keys(Fetcher *fetcher, Chunk *chunk, Bytes keys)
-{
-    const Relation *relation = chunk->relation;
-    Buffer sql = {0};
-
-    buffer_add_text(&sql, " AND EXISTS (SELECT");
-    add_wanted(&sql, relation, keys);
-    for (size_t i = 0; i < relation->table->key_count; i++) {
-        const KeyColumn *key = &relation->key[i];
-
-        buffer_add_text(&sql, i == 0 ? " WHERE" : " AND");
-        if (key->is_closed)
-            buffer_printf(&sql, " concat(source.%s) = wanted.\"%zu\"",
-                          relation->identifiers[relation->table->key[i]], i);
-        else
-            buffer_printf(&sql, " source.%s %s wanted.\"%zu\"", key->expression, key->equals, i);
-    }
-    buffer_add_char(&sql, ')');
-    return ask(fetcher, chunk, &sql);
-}
-
-/* Selecting by ctid takes the right to the whole table, and only a heap is known to have pages. */
-static bool can_address_pages(const Fetcher *fetcher)
-{
-    return fetcher->access == ACCESS_TABLE && is_so(fetcher, IS_HEAP);
-}
-
-#define NO_INDEXES                                                                                 \
-    "SET LOCAL enable_indexscan = off; SET LOCAL enable_bitmapscan = off;"                         \
-    "SET LOCAL enable_indexonlyscan = off;"
-
-bool fetch_shun_indexes(Fetcher *fetcher, Chunk *chunk)
-{
-    return connection_execute(fetcher->connection, &chunk->error,
-                              NO_INDEXES "SET LOCAL enable_seqscan = on") ||
-           explain(fetcher, chunk);
-}
-
-/* No index is trusted here, since the table may be read whole because its own is out of order. */
-bool fetch_prepare_whole(Fetcher *fetcher, Chunk *chunk)
-{
-    Buffer nothing = {0};
-
-    if (!connection_execute(fetcher->connection, &chunk->error,
-                            NO_INDEXES
-                            "SET LOCAL enable_tidscan = on; SET LOCAL enable_seqscan = %s",
-                            can_address_pages(fetcher) ? "off" : "on"))
-        return explain(fetcher, chunk);
-    buffer_add_text(&nothing, " LIMIT 0");
-    return ask(fetcher, chunk, &nothing) && fetch_rows(fetcher, chunk, SIZE_MAX);
-}
-
-bool fetch_ask_pages(Fetcher *fetcher, Chunk *chunk, uint64_t *page, uint64_t count)
-{
-    Buffer sql = {0};
-
-    if (can_address_pages(fetcher))
-        buffer_printf(&sql, " AND source.ctid >= '(%" PRIu64 ",0)'", *page);
-    *page += count;
-    if (can_address_pages(fetcher) && *page < fetcher->pages)
-        buffer_printf(&sql, " AND source.ctid < '(%" PRIu64 ",0)'", *page);
-    else
-        *page = UINT64_MAX;
-    return ask(fetcher, chunk, &sql);
-}
-
-bool fetch_rows(Fetcher *fetcher, Chunk *chunk, size_t max_bytes)
-{
-    Connection *connection = fetcher->connection;
-    Error *error = &chunk->error;
-    bool ok = true;
-
-    /* A row of no columns takes no bytes, so each row counts as one more. */
-    while (ok && fetcher->copying && chunk->values.size + chunk->rows < max_bytes) {
-        char *line = NULL;
-        int length = PQgetCopyData(connection->pg, &line, true);
-
-        if (length > 0) {
-            ok = chunk_add_row(chunk, line, (size_t)length, error);
-        } else if (length == 0) {
-            ok = mind_others(fetcher, error) && connection_await_input(connection, error);
-        } else if (length < -1) {
-            ok = connection_fail(connection, NULL, error);
-        } else {
-            fetcher->copying = false;
-            ok = connection_finish_copy(connection, error);
-        }
-        PQfreemem(line);
-    }
-    return ok || explain(fetcher, chunk);
-}
-
-/* Two values can be equal and yet print differently, so a repeat need not follow the first. */
-static bool has_value(Bytes values, const char *text)
-{
-    for (size_t at = 0; at < values.size; at += strlen((const char *)values.data + at) + 1) {
-        if (strcmp((const char *)values.data + at, text) == 0)
-            return true;
-    }
-    return false;
-}
-
-/* The bounds come from a sample of pages, since a table that was just loaded has no statistics. */
-bool fetch_bounds(Fetcher *fetcher, Chunk *chunk, Bytes end, size_t parts, size_t least_bytes)
-{
-    const KeyColumn *key = &fetcher->relation->key[0];
-    double share = fetcher->pages > SAMPLED_PAGES ? SAMPLED_PAGES / (double)fetcher->pages : 1;
-    char sampling[64];
-    Buffer sql = {0};
-    PGresult *sample;
-    size_t count;
-    double bytes;
-
-    chunk->has_sampled = true;
-    if (fetcher->access == ACCESS_ROOT || !is_so(fetcher, IS_HEAP) || chunk->rows == 0 ||
-        fetcher->pages * PAGE_SIZE_GUESS < least_bytes)
-        return true;
-    print_to(sampling, sizeof(sampling), " TABLESAMPLE SYSTEM (%.9f)", 100 * share);
-    add_source(&sql, fetcher, sampling);
-    add_comparison(&sql, key, key->follows, (const char *)chunk->cursor.data);
-    if (end.size > 0)
-        add_comparison(&sql, key, key->not_after, (const char *)end.data);
-    sample = connection_query(fetcher->connection, &chunk->error,
-                              "SELECT source.%s%s ORDER BY 1 USING %s", key->expression,
-                              buffer_text(&sql), key->precedes);
-    buffer_free(&sql);
-    if (sample == NULL)
-        return explain(fetcher, chunk);
-    count = (size_t)PQntuples(sample);
-    bytes = (double)count / share * (double)chunk->values.size / (double)chunk->rows;
-    if (bytes < (double)(parts * least_bytes))
-        parts = (size_t)(bytes / (double)least_bytes);
-    for (size_t part = 1; part < parts; part++) {
-        const char *bound = PQgetvalue(sample, (int)(count * part / parts), 0);
-
-        if (!has_value(end, bound) && !has_value(buffer_bytes(&chunk->bounds), bound))
-            buffer_add(&chunk->bounds, bound, strlen(bound) + 1);
-    }
-    PQclear(sample);
-    return true;
 }

@@ -97,7 +97,8 @@ void job_remove(Copier *copier, uint32_t table_id)
     free(job);
 }
 
-void job_rewind(Copier *copier, Job *job)
+/* Cancels the job's tasks, and forgets what has been read and not published. */
+static void job_rewind(Copier *copier, Job *job)
 {
     const TableState *table = id_map_find(&copier->state->tables, job->id);
     const Copy *copy = &table->copy;

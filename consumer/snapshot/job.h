@@ -101,10 +101,7 @@ struct Copier {
 void job_sync(Copier *copier, uint32_t table_id);
 void job_remove(Copier *copier, uint32_t table_id);
 
-/* Cancels the job's tasks, and forgets what has been read and not published. */
-void job_rewind(Copier *copier, Job *job);
-
-/* Does the same after the stream has spoilt a reading, and reads less next time. */
+/* Rewinds the job after the stream has spoilt a reading, and reads less next time. */
 void job_read_again(Copier *copier, Job *job);
 
 /* Has the table copied from its start. */
