@@ -97,7 +97,7 @@ def records(brokers: str, topics: list[str], stop_at_end: bool) -> Iterator[Mess
 def describe_value(value: event_pb2.Value) -> str:
     kind = value.WhichOneof("kind")
     if kind in ("null", "unchanged", "omitted"):
-        return kind.upper()  # only the first is NULL: for the others, keep the value that you have
+        return kind.upper()  # only the first is NULL: UNCHANGED keeps its value, OMITTED is unknown
     if kind in ("boolean", "integer", "float4", "float8", "numeric"):
         return str(getattr(value, kind))
     if kind in ("text", "json", "literal"):

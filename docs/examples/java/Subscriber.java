@@ -60,7 +60,7 @@ public class Subscriber {
 
   static String describe(Value value) {
     return switch (value.getKindCase()) {
-      // Only the first is NULL: for the others, keep the value that you have.
+      // Only the first is NULL. An unchanged column keeps its value, and an omitted one is unknown.
       case NULL, UNCHANGED, OMITTED -> value.getKindCase().name();
       case INTEGER -> Long.toString(value.getInteger());
       case NUMERIC -> value.getNumeric();
