@@ -8,14 +8,12 @@
 #define DIGITS "0123456789"
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "._-"
 
-enum { HIGHEST_PORT = 65535 };
-
 typedef struct Address {
     char host[256];
     const char *port;
 } Address;
 
-static bool is_port(const char *text)
+bool is_port(const char *text)
 {
     long port = strtol(text, NULL, 10);
 

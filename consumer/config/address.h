@@ -6,6 +6,11 @@
 
 #include "base/error.h"
 
+enum { HIGHEST_PORT = 65535 };
+
+/* Returns whether the text is all digits, and a number from 1 to HIGHEST_PORT. */
+bool is_port(const char *text);
+
 /* Checks only the form of the address, and looks nothing up. Empty text passes. */
 bool check_listen_address(const char *text, Error *error) MUST_CHECK;
 

@@ -1,6 +1,5 @@
 #include "config/assign.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -49,6 +48,11 @@ Place origin_of(const Config *config, const char *section, const char *key)
     if (origin == NULL)
         return (Place){LAYER_DEFAULT, "default"};
     return (Place){origin->layer, origin->text};
+}
+
+bool config_is_given(const Config *config, const char *section, const char *key)
+{
+    return origin_of(config, section, key).layer != LAYER_DEFAULT;
 }
 
 void origins_free(Config *config)
@@ -155,12 +159,10 @@ static bool put_property(Properties *properties, const char *key, const char *va
 static bool assign_property(Config *config, const OpenSection *section, const char *given_key,
                             const char *value, Place place, Error *error)
 {
-    Properties *properties = (Properties *)((char *)config + section->offset);
-    char *key = xstrdup(given_key);
+    Properties *properties = open_section_properties(section, config);
+    char *key = section->keeps_case ? xstrdup(given_key) : name_in_lower_case(given_key);
     bool ok;
 
-    for (char *c = key; !section->keeps_case && *c != '\0'; c++)
-        *c = (char)tolower((unsigned char)*c);
     ok = check_assignable(config, section->name, key, value, place, error) &&
          section->check(key, value, error) && put_property(properties, key, value, error);
     if (ok)

@@ -23,6 +23,9 @@ void origin_record(Config *config, const char *section, const char *key, Place p
  */
 Place origin_of(const Config *config, const char *section, const char *key);
 
+/* Returns whether the file, a variable or a flag has set the value. */
+bool config_is_given(const Config *config, const char *section, const char *key);
+
 void origins_free(Config *config);
 
 enum { CONFIG_MAX_VALUE = 64 * 1024, CONFIG_MAX_PROPERTIES = 1000 };

@@ -11,7 +11,6 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <jansson.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -211,11 +210,9 @@ static const char *encoding_problem(const char *value, Syntax syntax, bool quote
 {
     static const char *const lookalikes[] = {"\u00a0", "\u200b", "\u2018", "\u2019",
                                              "\u201c", "\u201d", "\u202f", "\ufeff"};
-    json_t *valid = json_string(value); /* NULL unless it is UTF-8 */
 
-    if (valid == NULL)
+    if (!utf8_is_valid(bytes_of(value)))
         return "the value is not UTF-8; save the file as UTF-8";
-    json_decref(valid);
     for (size_t i = 0; !quoted && i < LENGTH_OF(lookalikes); i++) {
         const char *found = strstr(value, lookalikes[i]);
 
@@ -234,17 +231,13 @@ static const char *encoding_problem(const char *value, Syntax syntax, bool quote
  */
 static char *file_value(const char *section, const char *key, const char *text, Error *error)
 {
-    char *lower_key = xstrdup(key);
-    Syntax syntax;
+    char *lower_key = name_in_lower_case(key);
+    Syntax syntax = syntax_of(section, lower_key);
     char *value;
     const char *problem;
     bool quoted;
 
-    for (char *c = lower_key; *c != '\0'; c++)
-        *c = (char)tolower((unsigned char)*c);
-    syntax = syntax_of(section, lower_key);
     free(lower_key);
-
     quoted = *text == '\'' || (*text == '"' && syntax.parts == 0);
     value = quoted ? unquote(text, error) : without_comment(text, syntax, error);
     if (value == NULL)

@@ -65,11 +65,6 @@ bool kafka_property_is_secret_file(const char *key)
            kafka_property_is_secret(key);
 }
 
-char *kafka_secret_of_file(const char *key)
-{
-    return xmemdup(key, strlen(key) - strlen(SECRET_FILE_SUFFIX));
-}
-
 static bool is_ours(const char *key)
 {
     return kafka_property_is_secret_file(key) || strcmp(key, KAFKA_TOKEN_FILE) == 0 ||
@@ -161,7 +156,7 @@ bool kafka_property_check(const char *key, const char *value, Error *error)
     /* The secret is checked once it has been read. */
     if (is_ours(key))
         return *value != '\0' || fail(error, ERROR_USAGE, "the path is empty; name a file");
-    conf = rd_kafka_conf_new();
+    conf = allocated(rd_kafka_conf_new());
     result = rd_kafka_conf_set(conf, key, value, problem, sizeof(problem));
     if (result == RD_KAFKA_CONF_OK)
         ok = check_number(conf, key, value, error);

@@ -19,9 +19,6 @@ bool kafka_property_is_secret(const char *key);
 
 bool kafka_property_is_secret_file(const char *key);
 
-/* Returns "sasl.password" for "sasl.password_file". The caller frees it. */
-char *kafka_secret_of_file(const char *key);
-
 /* `key` comes from a variable, and has a dot for each underscore. The last may have been meant. */
 void kafka_property_restore_underscore(char *key);
 

@@ -82,13 +82,10 @@ static char *split_section(char *words)
 static bool read_variable(Config *config, const char *entry, const char *equals, Error *error)
 {
     char *variable = xmemdup(entry, (size_t)(equals - entry));
-    char *words = xstrdup(variable + strlen(PREFIX));
-    char *key;
+    char *words = name_in_lower_case(variable + strlen(PREFIX));
+    char *key = split_section(words);
     bool ok = true;
 
-    for (char *c = words; *c != '\0'; c++)
-        *c = (char)tolower((unsigned char)*c);
-    key = split_section(words);
     if (key != NULL && !is_service_link(variable, equals + 1))
         ok = assign_variable(config, words, key, equals + 1, (Place){LAYER_ENVIRONMENT, variable},
                              error);
@@ -97,7 +94,7 @@ static bool read_variable(Config *config, const char *entry, const char *equals,
     return ok;
 }
 
-static bool config_read_environment(Config *config, char *const *environment, Error *error)
+static bool read_environment(Config *config, char *const *environment, Error *error)
 {
     /*
      * The short names come first, so that a full name wins whatever the order of the environment.
@@ -159,17 +156,15 @@ static bool choose_sink(Config *config, Error *error)
 
 static bool check_not_reserved(const Config *config, const OpenSection *section, Error *error)
 {
-    const Properties *routes = (const Properties *)((const char *)config + section->offset);
+    const Properties *routes = open_section_properties(section, config);
 
     for (size_t i = 0; i < routes->count; i++) {
         const char *topic = routes->items[i].key;
 
-        if (is_reserved_topic(&config->sink, topic)) {
-            error_set(error, ERROR_USAGE,
-                      "the pipeline keeps this topic for its own records; choose another name");
-            return config_blame(section->name, topic, origin_of(config, section->name, topic),
-                                error);
-        }
+        if (is_reserved_topic(&config->sink, topic))
+            return config_refuse(
+                config, section->name, topic,
+                "the pipeline keeps this topic for its own records; choose another name", error);
     }
     return true;
 }
@@ -205,7 +200,7 @@ static bool apply_layers(Config *config, const ConfigSources *sources, const cha
     }
     if (file != NULL && !config_read_file(config, file, error))
         return false;
-    if (!config_read_environment(config, sources->environment, error))
+    if (!read_environment(config, sources->environment, error))
         return false;
     return apply_overrides(config, sources, error);
 }
@@ -227,8 +222,7 @@ Config *config_load(const ConfigSources *sources, Error *error)
         config_free(config);
         return NULL;
     }
-    config->snapshot.heal_limit_is_set =
-        origin_of(config, "snapshot", "heal_limit").layer != LAYER_DEFAULT;
+    config->snapshot.heal_limit_is_set = config_is_given(config, "snapshot", "heal_limit");
     return config;
 }
 
@@ -248,7 +242,7 @@ void config_free(Config *config)
     for (const Setting *setting = settings; setting->name != NULL; setting++)
         setting_free(setting, config);
     for (const OpenSection *section = open_sections; section->name != NULL; section++)
-        properties_free((Properties *)((char *)config + section->offset));
+        properties_free(open_section_properties(section, config));
     properties_free(&config->warnings);
     outbox_fields_free(&config->sink.outbox);
     secrets_free(config);
@@ -305,7 +299,7 @@ void config_print(const Config *config, Buffer *out)
     }
     buffer_free(&value);
     for (const OpenSection *section = open_sections; section->name != NULL; section++) {
-        const Properties *properties = (const Properties *)((const char *)config + section->offset);
+        const Properties *properties = open_section_properties(section, config);
 
         for (size_t i = 0; i < properties->count; i++) {
             const Property *property = &properties->items[i];

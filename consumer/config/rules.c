@@ -4,13 +4,14 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "config/address.h"
 #include "config/topics.h"
 #include "pattern.h"
 
 #define DIGITS "0123456789"
 #define LOWER_CASE "abcdefghijklmnopqrstuvwxyz"
 
-enum { LONGEST_SLOT = 63, LONGEST_PREFIX = 100, HIGHEST_PORT = 65535 };
+enum { LONGEST_SLOT = 63, LONGEST_PUBLICATION = 63, LONGEST_PREFIX = 100, LONGEST_PORT = 5 };
 
 static bool is_name(const char *text, const char *characters, size_t longest)
 {
@@ -21,8 +22,9 @@ static bool is_name(const char *text, const char *characters, size_t longest)
 
 bool check_publication(const char *text, Error *error)
 {
-    if (strlen(text) > 63)
-        return fail(error, ERROR_USAGE, "a publication's name has at most 63 bytes; shorten it");
+    if (strlen(text) > LONGEST_PUBLICATION)
+        return fail(error, ERROR_USAGE, "a publication's name has at most %d bytes; shorten it",
+                    LONGEST_PUBLICATION);
     return true;
 }
 
@@ -48,7 +50,6 @@ static bool is_broker(const char *text)
     const char *scheme_end = strstr(text, "://");
     const char *host = scheme_end == NULL ? text : scheme_end + 3;
     const char *rest = host + strspn(host, TOPIC_CHARACTERS);
-    long port;
 
     if (*host == '[') {
         rest = host + 1 + strspn(host + 1, TOPIC_CHARACTERS ":%");
@@ -57,10 +58,7 @@ static bool is_broker(const char *text)
     }
     if (rest == host || *rest == '\0')
         return rest != host;
-    if (*rest != ':' || !is_name(rest + 1, DIGITS, 5))
-        return false;
-    port = strtol(rest + 1, NULL, 10);
-    return port >= 1 && port <= HIGHEST_PORT;
+    return *rest == ':' && strlen(rest + 1) <= LONGEST_PORT && is_port(rest + 1);
 }
 
 bool check_brokers(const char *list, Error *error)

@@ -4,7 +4,7 @@
 
 #include "config/config.h"
 
-bool check_publication(const char *text, Error *error);
+bool check_publication(const char *text, Error *error) MUST_CHECK;
 bool check_utf8(const char *text, Error *error) MUST_CHECK;
 bool check_slot(const char *name, Error *error) MUST_CHECK;
 bool check_brokers(const char *list, Error *error) MUST_CHECK;

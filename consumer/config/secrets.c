@@ -137,7 +137,8 @@ static bool read_secret_setting(Config *config, const Folders *folders, const ch
                                 const Property *given, Secrets *files, Error *error)
 {
     Place file = origin_of(config, section, given->key);
-    Secret secret = {.name = kafka_secret_of_file(given->key),
+    size_t name_length = strlen(given->key) - strlen(SECRET_FILE_SUFFIX);
+    Secret secret = {.name = xmemdup(given->key, name_length),
                      .setting = xprintf("%s.%s", section, given->key),
                      .file = full_path(folders, given->value, file)};
     Place direct = origin_of(config, section, secret.name);

@@ -1,5 +1,6 @@
 #include "config/settings.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -331,6 +332,20 @@ bool section_exists(const char *name)
     return open_section_find(name) != NULL;
 }
 
+Properties *open_section_properties(const OpenSection *section, const Config *config)
+{
+    return (Properties *)((const char *)config + section->offset);
+}
+
+char *name_in_lower_case(const char *name)
+{
+    char *copy = xstrdup(name);
+
+    for (char *c = copy; *c != '\0'; c++)
+        *c = (char)tolower((unsigned char)*c);
+    return copy;
+}
+
 static Measure measure_of(const Setting *setting)
 {
     if (setting->type == SETTING_COUNT)
@@ -498,9 +513,7 @@ void setting_describe(const Setting *setting, Buffer *out)
     case SETTING_COUNT:
     case SETTING_SIZE:
     case SETTING_DURATION:
-        quantity_print(measure_of(setting), setting->min, out);
-        buffer_add_text(out, " to ");
-        quantity_print(measure_of(setting), setting->max, out);
+        quantity_print_range(measure_of(setting), setting->min, setting->max, out);
         break;
     }
 }
@@ -533,8 +546,8 @@ void setting_free(const Setting *setting, Config *config)
 
 static bool same_properties(const OpenSection *section, const Config *a, const Config *b)
 {
-    const Properties *ours = (const Properties *)((const char *)a + section->offset);
-    const Properties *theirs = (const Properties *)((const char *)b + section->offset);
+    const Properties *ours = open_section_properties(section, a);
+    const Properties *theirs = open_section_properties(section, b);
 
     if (ours->count != theirs->count)
         return false;

@@ -63,6 +63,12 @@ const OpenSection *open_section_find(const char *name);
 
 bool section_exists(const char *name);
 
+/* Like strchr(), this returns what only the owner of a changeable Config may change. */
+Properties *open_section_properties(const OpenSection *section, const Config *config);
+
+/* Returns a copy of the name in lower case, for free(). */
+char *name_in_lower_case(const char *name);
+
 /* Stores the value in the setting's member, which on failure keeps its old value. */
 bool setting_parse(const Setting *setting, const char *text, Config *config,
                    Error *error) MUST_CHECK;

@@ -37,7 +37,8 @@ void template_expand(const char *text, const char *const *placeholders, const ch
 
 void outbox_add_topic(const OutboxConfig *outbox, const char *route, Buffer *out)
 {
-    template_expand(outbox->topic, route_placeholders, (const char *[]){route, route}, 2, out);
+    template_expand(outbox->topic, route_placeholders, (const char *[]){route, route},
+                    LENGTH_OF(route_placeholders), out);
 }
 
 static bool check_template(const char *text, const char *const *placeholders, size_t count,
@@ -67,17 +68,17 @@ bool check_topic_template(const char *text, Error *error)
 
 bool check_outbox_topic(const char *text, Error *error)
 {
-    return check_template(text, route_placeholders, 2, "{route}", error);
+    return check_template(text, route_placeholders, LENGTH_OF(route_placeholders), "{route}",
+                          error);
 }
 
 void outbox_fields_free(OutboxConfig *outbox)
 {
-    while (outbox->placed_count > 0) {
-        free(outbox->placed[--outbox->placed_count].column);
-        free(outbox->placed[outbox->placed_count].alias);
+    for (size_t i = 0; i < outbox->placed_count; i++) {
+        free(outbox->placed[i].column);
+        free(outbox->placed[i].alias);
     }
     free(outbox->placed);
-    outbox->placed = NULL;
 }
 
 static bool add_outbox_field(OutboxConfig *outbox, char *item)
@@ -226,11 +227,6 @@ static void warn(Config *config, const char *section, const char *name, const ch
         (Property){xprintf("%s.%s", section, name), xstrdup(words)};
 }
 
-static bool is_given(const Config *config, const char *section, const char *name)
-{
-    return origin_of(config, section, name).layer != LAYER_DEFAULT;
-}
-
 static void add_quoted_pattern(Buffer *out, Pattern pattern)
 {
     bool quoted = false;
@@ -285,7 +281,7 @@ static void keep_all_capitals(Config *config)
                           (char **)((char *)config + setting->offset));
     }
     for (const OpenSection *section = open_sections; section->name != NULL; section++) {
-        Properties *routes = (Properties *)((char *)config + section->offset);
+        Properties *routes = open_section_properties(section, config);
 
         for (size_t i = 0; section->parts == 1 && section->names_topics && i < routes->count; i++)
             keep_capitals(config, section->name, routes->items[i].key, &routes->items[i].value);
@@ -299,7 +295,8 @@ static void warn_if_idle(Config *config, bool is_idle, const char *section, cons
     for (const Setting *setting = settings; is_idle && setting->name != NULL; setting++) {
         char *word = xprintf(" %s ", setting->name);
 
-        if (strcmp(setting->section, section) == 0 && is_given(config, section, setting->name) &&
+        if (strcmp(setting->section, section) == 0 &&
+            config_is_given(config, section, setting->name) &&
             (names == NULL || strstr(names, word) != NULL))
             warn(config, section, setting->name, "has no effect %s", why);
         free(word);
@@ -395,7 +392,7 @@ static bool settle_flat_rows(Config *config, Error *error)
             "a flat delete is only a tombstone, and would be lost; set "
             "sink.flat_deletes = mark, or take delete out of source.operations instead",
             error);
-    if (is_given(config, "source", "refetch_unchanged"))
+    if (config_is_given(config, "source", "refetch_unchanged"))
         return config->source.refetch_unchanged ||
                config_refuse(
                    config, "source", "refetch_unchanged",

@@ -87,9 +87,7 @@ bool quantity_parse(Measure measure, const char *text, int64_t min, int64_t max,
         *value = parsed;
         return true;
     }
-    quantity_print(measure, min, &range);
-    buffer_add_text(&range, " to ");
-    quantity_print(measure, max, &range);
+    quantity_print_range(measure, min, max, &range);
     error_set(error, ERROR_USAGE, "%.80s is out of range; give %s", text, buffer_text(&range));
     buffer_free(&range);
     return false;
@@ -104,4 +102,11 @@ void quantity_print(Measure measure, int64_t value, Buffer *out)
         }
     }
     buffer_add_char(out, '0');
+}
+
+void quantity_print_range(Measure measure, int64_t min, int64_t max, Buffer *out)
+{
+    quantity_print(measure, min, out);
+    buffer_add_text(out, " to ");
+    quantity_print(measure, max, out);
 }

@@ -16,5 +16,6 @@ bool quantity_parse(Measure measure, const char *text, int64_t min, int64_t max,
 
 /* Adds the value in the largest unit that is exact. quantity_parse() can read that back. */
 void quantity_print(Measure measure, int64_t value, Buffer *out);
+void quantity_print_range(Measure measure, int64_t min, int64_t max, Buffer *out);
 
 #endif
