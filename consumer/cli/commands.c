@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "config/load.h"
+#include "config/print.h"
 #include "doctor/doctor.h"
 #include "observe/progress_display.h"
 #include "pattern.h"

@@ -23,9 +23,4 @@ Config *config_load(const ConfigSources *sources, Error *error);
 
 void config_free(Config *config);
 
-/*
- * Adds what `walferry config` shows: each setting, its value with secrets masked, and its origin.
- */
-void config_print(const Config *config, Buffer *out);
-
 #endif

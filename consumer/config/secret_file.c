@@ -6,7 +6,7 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "config/assign.h"
-#include "config/file.h"
+#include "config/small_file.h"
 
 typedef struct Remembered {
     char *path; /* first, for NameMap */

@@ -261,46 +261,6 @@ const Secret *secrets_find(const Secrets *secrets, const char *name)
     return NULL;
 }
 
-/* librdkafka takes any other secret only when a handle is made. */
-static const Secret *find_followed(const Config *config, const char *section, const char *name)
-{
-    if (strcmp(section, "registry") == 0)
-        return secrets_find(&config->sink.registry.access.files, name);
-    if (strcmp(section, "kafka") == 0 && strcmp(name, KAFKA_PASSWORD) == 0)
-        return secrets_find(&config->sink.kafka_login.files, name);
-    return NULL;
-}
-
-bool secret_follows_same_file(const Config *a, const Config *b, const char *section,
-                              const char *name)
-{
-    const Secret *ours = find_followed(a, section, name);
-    const Secret *theirs = find_followed(b, section, name);
-
-    return ours != NULL && theirs != NULL && strcmp(ours->file, theirs->file) == 0;
-}
-
-static bool same_or_absent(const char *a, const char *b)
-{
-    return a == NULL || b == NULL ? a == b : strcmp(a, b) == 0;
-}
-
-static bool same_source(const Secret *a, const Secret *b)
-{
-    return same_or_absent(a->setting, b->setting) && same_or_absent(a->file, b->file) &&
-           same_or_absent(a->command, b->command);
-}
-
-bool kafka_logins_are_same(const KafkaLoginConfig *a, const KafkaLoginConfig *b)
-{
-    bool same = a->files.count == b->files.count && same_source(&a->token, &b->token) &&
-                same_or_absent(a->extensions, b->extensions);
-
-    for (size_t i = 0; same && i < a->files.count; i++)
-        same = same_source(&a->files.items[i], &b->files.items[i]);
-    return same;
-}
-
 static char *copy_if_set(const char *text)
 {
     return text != NULL ? xstrdup(text) : NULL;

@@ -27,16 +27,6 @@ static inline bool secret_is_set(const Secret *secret)
 /* Returns NULL unless the setting or property `name` takes its value from a file. */
 const Secret *secrets_find(const Secrets *secrets, const char *name);
 
-/*
- * Returns whether both read this setting from one file, whose changes reach a session that is under
- * way. A difference between the two values is then no reason to reconnect.
- */
-bool secret_follows_same_file(const Config *a, const Config *b, const char *section,
-                              const char *name);
-
-/* Compares what secrets_settle() has taken out of [kafka]. */
-bool kafka_logins_are_same(const KafkaLoginConfig *a, const KafkaLoginConfig *b);
-
 /* The copy is for a thread that may outlive the settings. */
 Secret secret_copy(const Secret *secret);
 void secret_free(Secret *secret);

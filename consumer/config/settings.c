@@ -9,7 +9,6 @@
 #include "config/kafka_properties.h"
 #include "config/registry.h"
 #include "config/rules.h"
-#include "config/secrets.h"
 #include "config/shaping.h"
 #include "config/topics.h"
 #include "config/units.h"
@@ -542,48 +541,4 @@ void setting_free(const Setting *setting, Config *config)
 {
     if (holds_text(setting))
         free(*(char **)((char *)config + setting->offset));
-}
-
-static bool same_properties(const OpenSection *section, const Config *a, const Config *b)
-{
-    const Properties *ours = open_section_properties(section, a);
-    const Properties *theirs = open_section_properties(section, b);
-
-    if (ours->count != theirs->count)
-        return false;
-    /* The order counts too, since the first route that matches wins. */
-    for (size_t i = 0; i < ours->count; i++) {
-        if (strcmp(ours->items[i].key, theirs->items[i].key) != 0 ||
-            (strcmp(ours->items[i].value, theirs->items[i].value) != 0 &&
-             !secret_follows_same_file(a, b, section->name, ours->items[i].key)))
-            return false;
-    }
-    return ours != &a->sink.kafka ||
-           kafka_logins_are_same(&a->sink.kafka_login, &b->sink.kafka_login);
-}
-
-static const char *separator(const Buffer *names)
-{
-    return names->size > 0 ? ", " : "";
-}
-
-void config_list_changes(const Config *a, const Config *b, ReloadEffect effect, Buffer *names)
-{
-    for (const Setting *setting = settings; setting->name != NULL; setting++) {
-        if (setting->effect == effect && !setting_is_same(setting, a, b) &&
-            !secret_follows_same_file(a, b, setting->section, setting->name))
-            buffer_printf(names, "%s%s.%s", separator(names), setting->section, setting->name);
-    }
-    if (effect == EFFECT_NEW_SESSION && strcmp(a->mask.key, b->mask.key) != 0)
-        buffer_printf(names, "%sthe key in mask.key_file", separator(names));
-    if (effect == EFFECT_NEW_SESSION && strcmp(a->source.publication, b->source.publication) == 0 &&
-        a->source.publication_is_set != b->source.publication_is_set)
-        buffer_printf(names, "%ssource.publication", separator(names));
-    if (effect == EFFECT_NEW_SESSION && a->snapshot.heal_limit == b->snapshot.heal_limit &&
-        a->snapshot.heal_limit_is_set != b->snapshot.heal_limit_is_set)
-        buffer_printf(names, "%ssnapshot.heal_limit", separator(names));
-    for (const OpenSection *section = open_sections; section->name != NULL; section++) {
-        if (effect == EFFECT_NEW_SESSION && !same_properties(section, a, b))
-            buffer_printf(names, "%s[%s]", separator(names), section->name);
-    }
 }

@@ -83,7 +83,4 @@ bool setting_is_same(const Setting *setting, const Config *a, const Config *b);
 
 void setting_free(const Setting *setting, Config *config);
 
-/* Appends the names of the settings and sections that differ and take `effect`, with commas. */
-void config_list_changes(const Config *a, const Config *b, ReloadEffect effect, Buffer *names);
-
 #endif

@@ -12,7 +12,7 @@ bool check_outbox_fields(const char *text, Error *error) MUST_CHECK;
 bool check_flat_fields(const char *text, Error *error) MUST_CHECK;
 bool check_key_choice(const char *tables, const char *columns, Error *error) MUST_CHECK;
 
-/* Call this once every value has been assigned. It also fills in the config's warnings. */
+/* Call this once every value has been assigned. */
 bool shaping_settle(Config *config, Error *error) MUST_CHECK;
 
 void outbox_fields_free(OutboxConfig *outbox);

@@ -22,7 +22,7 @@
  */
 #include "service/reload.h"
 
-#include "config/settings.h"
+#include "config/changes.h"
 #include "observe/log.h"
 #include "service/signals.h"
 

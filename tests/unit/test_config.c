@@ -9,8 +9,10 @@
 #include <unistd.h>
 
 #include "config/assign.h"
+#include "config/changes.h"
 #include "config/file.h"
 #include "config/load.h"
+#include "config/print.h"
 #include "config/secrets.h"
 #include "config/settings.h"
 #include "config/units.h"
