@@ -9,6 +9,7 @@
 #include "config/print.h"
 #include "doctor/doctor.h"
 #include "observe/progress_display.h"
+#include "observe/progress_trace.h"
 #include "pattern.h"
 
 bool print_output(Buffer *text, Error *error)

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "config/config.h"
-#include "observe/exposition.h"
+#include "observe/facts.h"
 #include "observe/progress_display.h"
 #include "position/guard.h"
 #include "service/http_client.h"
@@ -209,7 +209,7 @@ static void note_trouble(StatusRound *status, const char *name, const Error *err
 
 static void set_lsn(json_t *facts, const char *name, Lsn lsn)
 {
-    fact_set(facts, name, json_sprintf(LSN_FORMAT, LSN_PARTS(lsn)));
+    json_set_member(facts, name, json_sprintf(LSN_FORMAT, LSN_PARTS(lsn)));
 }
 
 static bool has_position(const StatusRound *status)
@@ -254,7 +254,7 @@ static void set_stale(json_t *facts, const State *state)
         fact_set_text(entry, "command", stale->command);
         json_append_item(list, entry);
     }
-    fact_set(facts, "stale", list);
+    json_set_member(facts, "stale", list);
 }
 
 static void ask_sink(StatusRound *status)
@@ -364,7 +364,7 @@ static void ask_daemon(StatusRound *status)
     json_object_foreach(answer, name, value)
     {
         if (publishes || !starts_with(name, "snapshot_"))
-            fact_set(status->facts, name, json_incref(value));
+            json_set_member(status->facts, name, json_incref(value));
     }
     fact_set_text(status->facts, "daemon", "running");
     json_decref(answer);

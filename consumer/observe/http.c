@@ -7,22 +7,24 @@
 
 #include "config/address.h"
 #include "observe/exposition.h"
+#include "observe/facts.h"
 #include "observe/log.h"
 #include "observe/metrics.h"
 
 enum { MAX_CONNECTIONS = 32, MAX_PER_CLIENT = 16, IDLE_SECONDS = 5, MAX_REQUEST = 16 * 1024 };
 
-typedef struct HttpClient {
+/* A visitor is one open connection of a client. */
+typedef struct Visitor {
     const struct MHD_Connection *connection;
     int socket;
     struct in6_addr address; /* An IPv4 address fills the first bytes. */
-} HttpClient;
+} Visitor;
 
 struct HttpServer {
     struct MHD_Daemon *daemon;
 
     /* The open connections, oldest first. Only the library's thread uses them while it runs. */
-    HttpClient clients[MAX_CONNECTIONS];
+    Visitor clients[MAX_CONNECTIONS];
     size_t client_count;
 };
 
@@ -103,7 +105,7 @@ static void forget_client(HttpServer *server, size_t index)
 {
     server->client_count--;
     memmove(&server->clients[index], &server->clients[index + 1],
-            (server->client_count - index) * sizeof(HttpClient));
+            (server->client_count - index) * sizeof(Visitor));
 }
 
 /*
@@ -111,7 +113,7 @@ static void forget_client(HttpServer *server, size_t index)
  * limit, such clients would fail every health check, so the oldest connection gives way instead.
  * An address that has its share loses one of its own, and so cannot push out another's.
  */
-static void admit_client(HttpServer *server, const HttpClient *client)
+static void admit_client(HttpServer *server, const Visitor *client)
 {
     size_t own_count = 0;
     size_t oldest_own = 0;
@@ -130,11 +132,11 @@ static void admit_client(HttpServer *server, const HttpClient *client)
     server->clients[server->client_count++] = *client;
 }
 
-static HttpClient describe_client(struct MHD_Connection *connection)
+static Visitor describe_client(struct MHD_Connection *connection)
 {
     const struct sockaddr *peer =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
-    HttpClient client = {.connection = connection};
+    Visitor client = {.connection = connection};
 
     client.socket =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
@@ -156,7 +158,7 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
 
     (void)unused;
     if (event == MHD_CONNECTION_NOTIFY_STARTED) {
-        HttpClient client = describe_client(connection);
+        Visitor client = describe_client(connection);
 
         admit_client(server, &client);
         return;

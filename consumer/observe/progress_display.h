@@ -1,5 +1,5 @@
 /*
- * Shows progress to people, and traces it for programs.
+ * Shows progress to people.
  *
  * Standard error gets a bar if it is a terminal, and otherwise log lines for the phases that take
  * long. A thread of its own keeps the time moving while the main thread waits.
@@ -33,12 +33,7 @@ void progress_display_stop(void);
 void progress_show_work(const char *title, uint64_t done, uint64_t total, const char *unit);
 void progress_end_work(void);
 
+/* Adds a duration in seconds, minutes or hours, whichever is easiest to read. */
 void progress_add_duration(Buffer *line, Millis duration);
-
-/*
- * Appends each change of progress to the file of --progress-trace as a line of JSON, for the life
- * of the process. Call it at most once.
- */
-bool progress_trace_start(const char *path, Error *error) MUST_CHECK;
 
 #endif

@@ -8,6 +8,7 @@
 
 #include "observe/metrics.h"
 #include "observe/traffic.h"
+#include "observe/wal_history.h"
 
 #include <cmocka.h>
 
