@@ -5,6 +5,7 @@
 
 #include "base/map.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "config/assign.h"
 #include "config/small_file.h"
 
@@ -52,11 +53,11 @@ static void remember(const char *path, const char *secret)
 {
     Remembered *entry;
 
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     entry = name_map_obtain(&remembered, path, sizeof(*entry));
     free(entry->secret);
     entry->secret = xstrdup(secret);
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 char *secret_file_read(const char *path, Error *error)
@@ -77,9 +78,9 @@ char *secret_file_recall(const char *path)
     const Remembered *entry;
     char *secret;
 
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     entry = name_map_find(&remembered, path);
     secret = entry != NULL ? xstrdup(entry->secret) : NULL;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
     return secret;
 }

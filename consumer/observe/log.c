@@ -11,6 +11,7 @@
 #include "base/journal.h"
 #include "base/json_text.h"
 #include "base/text.h"
+#include "base/thread.h"
 
 static const char *const level_names[] = {"error", "warning", "info", "debug"};
 static const int level_priorities[] = {LOG_ERR, LOG_WARNING, LOG_INFO, LOG_DEBUG};
@@ -40,7 +41,7 @@ static void write_out(Bytes lines, const char *new_footer)
 {
     Buffer out = {0};
 
-    (void)pthread_mutex_lock(&output_lock);
+    must(pthread_mutex_lock(&output_lock));
     if (new_footer == NULL || strcmp(new_footer, footer) != 0) {
         if (footer[0] != '\0' || new_footer != NULL)
             buffer_add_text(&out, CLEAR_LINE);
@@ -51,7 +52,7 @@ static void write_out(Bytes lines, const char *new_footer)
         /* There is nowhere left to report that the log cannot be written. */
         (void)fwrite(out.data, 1, out.size, stderr);
     }
-    (void)pthread_mutex_unlock(&output_lock);
+    must(pthread_mutex_unlock(&output_lock));
     buffer_free(&out);
 }
 

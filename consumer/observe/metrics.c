@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "observe/log.h"
 #include "observe/wal_history.h"
 
@@ -36,10 +37,10 @@ static struct {
 
 void metrics_begin_session(uint64_t queue_capacity)
 {
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     shared.metrics.queue_capacity = queue_capacity;
     shared.disconnected = false;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 static Buffer stale_names; /* `lock` guards this too. */
@@ -66,34 +67,34 @@ void metrics_set_stale(const StaleName *names, size_t count)
             list.size = start;
     }
     name_map_clear(&seen);
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     buffer_free(&stale_names);
     stale_names = list;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 Buffer metrics_read_stale(void)
 {
     Buffer copy = {0};
 
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     buffer_add(&copy, stale_names.data, stale_names.size);
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
     return copy;
 }
 
 void metrics_note_recovery(void)
 {
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     shared.metrics.recoveries++;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 void metrics_note_topic_change(TopicChange change)
 {
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     shared.metrics.topic_changes[change]++;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 void metrics_set_queue(uint64_t bytes)
@@ -108,9 +109,9 @@ void metrics_note_turn(void)
 
 void metrics_note_disconnect(void)
 {
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     shared.disconnected = true;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 static void observe(Histogram *histogram, double seconds)
@@ -130,26 +131,26 @@ static double seconds_since(int64_t commit_time)
 
 void metrics_begin_commit(void)
 {
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     shared.commit_began = clock_now();
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 void metrics_end_commit(Lsn position, CommitTimes times)
 {
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     observe(&shared.metrics.commit_duration, (double)(clock_now() - shared.commit_began) / 1000);
     if (times.oldest != 0) {
         observe(&shared.metrics.commit_latency, seconds_since(times.oldest));
         shared.newest_commit_time = times.newest;
     }
     shared.stored = position;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 void metrics_note_slot(const SlotSample *sample)
 {
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     shared.sample_expires = sample != NULL ? clock_now() + SAMPLE_LIFE : 0;
     if (sample != NULL) {
         shared.metrics.slot = *sample;
@@ -157,7 +158,7 @@ void metrics_note_slot(const SlotSample *sample)
             shared.first_wal_end = sample->wal_end;
         wal_history_add(&shared.history, sample->wal_end, clock_now());
     }
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 /* The slot is never ahead of the stored position, and is all that a spare knows of it. */
@@ -181,14 +182,14 @@ Metrics metrics_read(void)
     Metrics metrics;
     Millis now;
 
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     now = clock_now();
     metrics = shared.metrics;
     metrics.ready = phase_is_publishing(progress.phase) && !shared.disconnected &&
                     now - atomic_load_explicit(&turned_at, memory_order_relaxed) < STUCK_AFTER;
     metrics.server_answers = now < shared.sample_expires;
     work_out_lag(&metrics, now);
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
     metrics.progress = progress;
     metrics.queue_bytes = atomic_load_explicit(&queue_bytes, memory_order_relaxed);
     return metrics;

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "base/thread.h"
 #include "observe/log.h"
 
 static const struct {
@@ -53,9 +54,9 @@ Progress progress_read(void)
 {
     Progress copy;
 
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     copy = current;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
     return copy;
 }
 
@@ -100,9 +101,9 @@ static void change(const Progress *next)
                     phase_name(next->phase));
         return;
     }
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     current = *next;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
     for (size_t i = 0; i < listener_count; i++)
         listeners[i].listener(listeners[i].context, next);
 }

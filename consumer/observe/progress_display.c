@@ -185,7 +185,7 @@ static bool deserves_lines(const Progress *progress)
 static void take_change(void *context, const Progress *progress)
 {
     (void)context;
-    (void)pthread_mutex_lock(&display.lock);
+    must(pthread_mutex_lock(&display.lock));
     if (progress->phase != display.progress.phase) {
         if (display.progress.phase != PHASE_STARTING && progress->phase < PHASE_RETRYING) {
             Buffer time = {0};
@@ -198,10 +198,10 @@ static void take_change(void *context, const Progress *progress)
         display.phase_was_logged = false;
         display.next_line =
             deserves_lines(progress) ? progress->phase_started + FIRST_LINE_AFTER : NEVER;
-        (void)pthread_cond_signal(&display.changed);
+        must(pthread_cond_signal(&display.changed));
     }
     display.progress = *progress;
-    (void)pthread_mutex_unlock(&display.lock);
+    must(pthread_mutex_unlock(&display.lock));
 }
 
 static bool can_draw(void)
@@ -261,13 +261,13 @@ static Millis log_if_due(void)
 static void *keep_showing(void *context)
 {
     (void)context;
-    (void)pthread_mutex_lock(&display.lock);
+    must(pthread_mutex_lock(&display.lock));
     while (display.progress.phase != PHASE_STOPPED) {
         Millis due = display.has_bar ? draw_bar() : log_if_due();
 
         (void)await_signal(&display.changed, &display.lock, due);
     }
-    (void)pthread_mutex_unlock(&display.lock);
+    must(pthread_mutex_unlock(&display.lock));
     return NULL;
 }
 
@@ -288,7 +288,7 @@ bool progress_display_start(bool shares_terminal, Error *error)
 void progress_display_stop(void)
 {
     progress_enter(PHASE_STOPPED);
-    (void)pthread_join(display.thread, NULL);
+    must(pthread_join(display.thread, NULL));
     log_set_footer("");
 }
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "base/thread.h"
 #include "observe/log.h"
 
 #define SWEEP_INTERVAL SECONDS(60)
@@ -92,11 +93,11 @@ static CountedTable *find_or_add(const Table *described)
     if (known == NULL && shared.table_count < MAX_COUNTED_TABLES) {
         table->next = unshared.first;
         unshared.first = table;
-        (void)pthread_mutex_lock(&shared.lock);
+        must(pthread_mutex_lock(&shared.lock));
         (void)allocated(tsearch(table, &shared.tree, compare_names));
         shared.table_count++;
         shared.name_bytes += size_of_names(table);
-        (void)pthread_mutex_unlock(&shared.lock);
+        must(pthread_mutex_unlock(&shared.lock));
         return table;
     }
     if (known == NULL && !unshared.warned_of_limit) {
@@ -171,7 +172,7 @@ static void forget_idle_tables(Millis now)
 
 void traffic_commit(Millis now)
 {
-    (void)pthread_mutex_lock(&shared.lock);
+    must(pthread_mutex_lock(&shared.lock));
     add_volumes(shared.ops, unshared.pending, OP_LIMIT);
     for (CountedTable *table = unshared.first_pending; table != NULL; table = table->next_pending) {
         add_volumes(table->committed, table->pending, OP_LIMIT);
@@ -180,7 +181,7 @@ void traffic_commit(Millis now)
     clear_pending();
     if (shared.table_count >= MAX_COUNTED_TABLES && now >= unshared.next_sweep)
         forget_idle_tables(now);
-    (void)pthread_mutex_unlock(&shared.lock);
+    must(pthread_mutex_unlock(&shared.lock));
 }
 
 void traffic_abandon(void)
@@ -220,12 +221,12 @@ Traffic traffic_read(void)
 {
     Traffic traffic = {0};
 
-    (void)pthread_mutex_lock(&shared.lock);
+    must(pthread_mutex_lock(&shared.lock));
     memcpy(traffic.ops, shared.ops, sizeof(traffic.ops));
     traffic.tables = xcalloc(shared.table_count, sizeof(TableVolume));
     traffic.names = xcalloc(shared.name_bytes, 1);
     twalk_r(shared.tree, copy_table, &(TrafficCopy){&traffic, traffic.names});
-    (void)pthread_mutex_unlock(&shared.lock);
+    must(pthread_mutex_unlock(&shared.lock));
     return traffic;
 }
 

@@ -15,6 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "service/signals.h"
 
 /* A shell's end gives poll() no event, so it is looked for this often. */
@@ -49,10 +50,10 @@ bool patience_check(Patience patience, Error *error)
 /* The process can exit while a thread that nobody waits for is running a command. */
 static void kill_children(void)
 {
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     for (const Child *child = children; child != NULL; child = child->next)
         (void)kill(-child->pid, SIGKILL);
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 /* If our parent has left SIGCHLD ignored, the kernel discards exit statuses. */
@@ -126,14 +127,14 @@ static bool start(Child *child, const char *command, Error *error)
     if (pipe2(ends, O_CLOEXEC) != 0)
         return fail(error, ERROR_UNREACHABLE,
                     "could not be started: %s; raise the limit on open files", strerror(errno));
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     cause = prepare_process() ? spawn_shell(command, ends[1], &child->pid) : ENOMEM;
     if (cause == 0) {
         child->pipe = ends[0];
         child->next = children;
         children = child;
     }
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
     (void)close(ends[1]); /* nothing was written here */
     if (cause == 0)
         return true;
@@ -222,11 +223,11 @@ static void clear_away(Child *child)
         if (reaped == 0)
             (void)poll(NULL, 0, 1);
     }
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     while (*link != child)
         link = &(*link)->next;
     *link = child->next;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 bool command_run_for_output(const char *command, Millis timeout, Patience patience, Buffer *output,

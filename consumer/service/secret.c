@@ -46,12 +46,12 @@ void secret_warn(const Secret *secret, const Error *trouble, const char *meanwhi
     Warning *warning;
     bool is_due;
 
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     warning = name_map_obtain(&warnings, secret->setting, sizeof(*warning));
     is_due = clock_now() >= warning->quiet_until;
     if (is_due)
         warning->quiet_until = clock_now() + REPEAT_WARNING_AFTER;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
     if (is_due)
         log_warning("%s; %s", trouble->message, meanwhile);
 }
@@ -98,18 +98,18 @@ static void run(Outcome *outcome, const Secret *secret, Patience patience)
     char *text = NULL;
 
     outcome->is_running = true;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
     if (command_run_for_output(secret->command, secret->timeout, patience, &output, &failure))
         text = secret_in_output(&output, &failure);
     buffer_free(&output);
     log_debug("ran %s for %d ms", secret->setting, (int)(clock_now() - began));
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     free(outcome->secret);
     outcome->secret = text;
     outcome->failure = failure;
     outcome->good_until = failure.kind == ERROR_STOPPED ? 0 : clock_now() + SHARE_FOR;
     outcome->is_running = false;
-    (void)pthread_cond_broadcast(&run_ended);
+    must(pthread_cond_broadcast(&run_ended));
 }
 
 static bool await_run(const Outcome *outcome, Patience patience, Error *error)
@@ -128,7 +128,7 @@ static char *ask_command(const Secret *secret, const char *refused, Patience pat
     Outcome *outcome;
     char *text = NULL;
 
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     outcome = name_map_obtain(&outcomes, secret->command, sizeof(*outcome));
     if (!outcome->is_running && refused != NULL && outcome->secret != NULL &&
         strcmp(outcome->secret, refused) == 0)
@@ -144,7 +144,7 @@ static char *ask_command(const Secret *secret, const char *refused, Patience pat
             error_set(error, outcome->failure.kind, "%s %s", secret->setting,
                       outcome->failure.message);
     }
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
     return text;
 }
 
