@@ -49,7 +49,7 @@ typedef struct Examination {
     ExaminedTable *tables; /* in the order of their topics */
     size_t table_count;
 
-    /* The position is not checked then, since its guards would only repeat the refusal. */
+    /* After a refusal, the later checks that would only repeat it are left out. */
     bool publication_refused;
     bool rules_refused;
     bool state_readable; /* no finding stands in the way of reading the position */
@@ -61,7 +61,6 @@ bool check_role(Examination *exam, Error *error);
 bool check_capacity(Examination *exam, Error *error);
 bool check_wal_limit(Examination *exam, Error *error);
 bool check_synchronous(Examination *exam, Error *error);
-
 bool check_standby(Examination *exam, Error *error);
 bool check_failover(Examination *exam, Error *error);
 
@@ -69,6 +68,7 @@ bool check_failover(Examination *exam, Error *error);
 bool check_plugin(Examination *exam, Error *error);
 bool check_notifications(Examination *exam, Error *error);
 
+/* publication.c */
 bool check_publication_usable(Examination *exam, Error *error);
 void report_left_out(Examination *exam, const LeftOut *left_out, const char *table);
 

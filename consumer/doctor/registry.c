@@ -1,5 +1,4 @@
-/* Checks that the schema registry answers, and would take the tables' schemas. It registers none.
- */
+/* Checks that the registry answers, and would take the tables' schemas. It registers none. */
 #include "config/registry.h"
 #include "doctor/examination.h"
 #include "format/schemas.h"
@@ -41,8 +40,10 @@ bool check_registry(Examination *exam, Error *error)
     session.server = exam->server;
     ok = (!exam->state_readable || session_read_state(&session, error)) &&
          session_visit_schemas(&session, "", examine, exam->findings, error);
-    if (!ok && error->kind == ERROR_OPERATOR)
-        ok = findings_add_error(exam->findings, "schema-refused", SEVERITY_ERROR, error) != NULL;
+    if (!ok && error->kind == ERROR_OPERATOR) {
+        (void)findings_add_error(exam->findings, "schema-refused", SEVERITY_ERROR, error);
+        ok = true;
+    }
     session.connection = NULL;
     session_close(&session);
     return ok;

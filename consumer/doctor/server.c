@@ -19,8 +19,8 @@ static void add_restart(Finding *finding)
  * Adds the steps for a setting that needs no restart. A managed service refuses ALTER SYSTEM, and
  * takes a value with no quotes and no unit.
  */
-static void add_reloaded(const Examination *exam, Finding *finding, const char *setting,
-                         const char *in_sql, const char *bare)
+static void add_steps_with_reload(const Examination *exam, Finding *finding, const char *setting,
+                                  const char *in_sql, const char *bare)
 {
     if (exam->hosting != NULL) {
         finding_add_step(finding, STEP_PARAMETER, "%s=%s", setting, bare);
@@ -152,7 +152,7 @@ bool check_wal_limit(Examination *exam, Error *error)
             "max_slot_wal_keep_size is not set, so WAL can fill the disk while walferry or Kafka "
             "is down");
 
-        add_reloaded(exam, finding, "max_slot_wal_keep_size", "'50GB'", "51200");
+        add_steps_with_reload(exam, finding, "max_slot_wal_keep_size", "'50GB'", "51200");
     }
     PQclear(result);
     return true;
@@ -176,7 +176,7 @@ static void report_no_feedback(Examination *exam)
         exam->findings, "standby-no-feedback", SEVERITY_WARNING, "turn it on in the standby",
         "hot_standby_feedback is off, so a vacuum on the primary can invalidate the slot");
 
-    add_reloaded(exam, finding, "hot_standby_feedback", "on", "1");
+    add_steps_with_reload(exam, finding, "hot_standby_feedback", "on", "1");
 }
 
 static void report_no_physical_slot(Examination *exam)
@@ -234,7 +234,7 @@ bool check_standby(Examination *exam, Error *error)
 }
 
 /* This is an error only if the slot has yet to be created. One that exists is used as it is. */
-static void report_unsupported(Examination *exam, const char *why)
+static void report_failover_unsupported(Examination *exam, const char *why)
 {
     finding_add_step(findings_add(exam->findings, "failover-unsupported",
                                   exam->slot.exists ? SEVERITY_WARNING : SEVERITY_ERROR,
@@ -263,8 +263,8 @@ static bool check_synchronized(Examination *exam, Error *error)
             "synchronized_standby_slots is empty, so changes can be published that a promoted "
             "standby never got");
         if (!PQgetisnull(result, 0, 1))
-            add_reloaded(exam, finding, "synchronized_standby_slots", PQgetvalue(result, 0, 1),
-                         PQgetvalue(result, 0, 2));
+            add_steps_with_reload(exam, finding, "synchronized_standby_slots",
+                                  PQgetvalue(result, 0, 1), PQgetvalue(result, 0, 2));
     }
     PQclear(result);
     return true;
@@ -277,12 +277,12 @@ bool check_failover(Examination *exam, Error *error)
     if (!exam->config->source.failover)
         return true;
     if (PQserverVersion(exam->connection->pg) < 170000) {
-        report_unsupported(exam, "failover slots need PostgreSQL 17");
+        report_failover_unsupported(exam, "failover slots need PostgreSQL 17");
         return true;
     }
     if (exam->server.standby) {
         if (!exam->slot.synced)
-            report_unsupported(exam, "a standby cannot make a failover slot");
+            report_failover_unsupported(exam, "a standby cannot make a failover slot");
         return true;
     }
     if (exam->slot.exists && !exam->slot.failover)

@@ -6,6 +6,7 @@
 #include "doctor/examination.h"
 #include "record/topic_names.h"
 
+/* These are the columns of the query in read_tables(). */
 enum {
     ROOT_SCHEMA,
     ROOT_NAME,
