@@ -11,6 +11,7 @@
 #include <zlib.h>
 
 #include "base/buffer.h"
+#include "base/text.h"
 #include "config/suggest.h"
 #include "config/units.h"
 #include "pattern.h"
@@ -217,8 +218,7 @@ static bool parse_flag(Parser *parser, const char *word, Error *error)
     if (flag->value == NULL && word[length] != '\0')
         return fail(error, ERROR_USAGE, "%s takes no value; write it alone", name);
     if (flag->value != NULL && value == NULL) {
-        if (word[length] != '\0' || parser->next == parser->end ||
-            strncmp(*parser->next, "--", 2) == 0)
+        if (word[length] != '\0' || parser->next == parser->end || starts_with(*parser->next, "--"))
             return fail(error, ERROR_USAGE, "%s needs a value as the next word; write %s %s", name,
                         name, flag->value);
         value = *parser->next++;

@@ -12,6 +12,11 @@
 #include "observe/progress_trace.h"
 #include "pattern.h"
 
+Millis timeout_deadline(const Options *options)
+{
+    return options->timeout > 0 ? clock_now() + options->timeout : NEVER;
+}
+
 bool print_output(Buffer *text, Error *error)
 {
     bool written = fwrite(text->data, 1, text->size, stdout) == text->size && fflush(stdout) == 0;

@@ -48,8 +48,10 @@ bool command_status(const Config *config, const Options *options, Error *error);
 bool command_doctor(const Config *config, const Options *options, Error *error);
 bool command_config(const Config *config, const Options *options, Error *error);
 
-/* Writes the text to standard output, and frees it. */
+/* Returns when --timeout runs out if it is counted from now, or NEVER if it is not given. */
+Millis timeout_deadline(const Options *options);
 
+/* Writes the text to standard output, and frees it. */
 bool print_output(Buffer *text, Error *error) MUST_CHECK;
 
 /* Returns the arguments as one list of table patterns, for free(), or NULL if one is no pattern. */

@@ -74,7 +74,7 @@ static bool attempt(Session *session, Claimant *claimant, Millis *deadline, Erro
  */
 static bool initialize(const Config *config, const Options *options, Error *error)
 {
-    Millis deadline = options->timeout > 0 ? clock_now() + options->timeout : NEVER;
+    Millis deadline = timeout_deadline(options);
     Claimant claimant = {.adopt = options->adopt};
 
     for (int attempts = 1;; attempts++) {
@@ -93,8 +93,7 @@ static bool initialize(const Config *config, const Options *options, Error *erro
             return error_advise(error, ERROR_FAILED,
                                 "if Kafka is slow to answer, raise source.timeout");
         log_warning("%s; retrying", error->message);
-        progress_enter(PHASE_RETRYING);
-        progress_wait(0, error->message);
+        progress_retry(error->message);
     }
 }
 

@@ -99,12 +99,6 @@ static void warn(Service *service, const Error *error)
                     (double)service->held_bytes / (1024 * 1024));
 }
 
-static void report_retry(const Error *error)
-{
-    progress_enter(PHASE_RETRYING);
-    progress_wait(0, error->message);
-}
-
 /* A server that cannot be reached speaks against new settings only if the old ones reached it. */
 static bool speaks_against_settings(const Service *service, const Error *error)
 {
@@ -140,12 +134,12 @@ static bool run_sessions(Service *service, Error *error)
             return true;
         }
         if (switch_settings(service, &run, error)) {
-            report_retry(error);
+            progress_retry(error->message);
         } else if (error->routine) {
-            report_retry(error);
+            progress_retry(error->message);
             log_info("%s", error->message);
         } else if (is_worth_retrying(service, error)) {
-            report_retry(error);
+            progress_retry(error->message);
             warn(service, error);
             metrics_note_recovery();
             service->backoff = millis_min(service->backoff * 2 + FIRST_BACKOFF, MAX_BACKOFF);
@@ -158,7 +152,7 @@ static bool run_sessions(Service *service, Error *error)
              * that failed. The daemon stops after that.
              */
             service->commit_at = run.abandoned;
-            report_retry(error);
+            progress_retry(error->message);
         } else {
             return false;
         }

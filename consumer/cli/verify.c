@@ -7,9 +7,8 @@
 
 bool command_verify(const Config *config, const Options *options, Error *error)
 {
-    VerifyOrder order = {.repair = options->repair,
-                         .json = options->json,
-                         .deadline = options->timeout > 0 ? clock_now() + options->timeout : NEVER};
+    VerifyOrder order = {
+        .repair = options->repair, .json = options->json, .deadline = timeout_deadline(options)};
     Buffer report = {0};
     char *patterns;
     bool is_equal;

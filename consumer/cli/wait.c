@@ -5,7 +5,7 @@
 
 bool command_wait(const Config *config, const Options *options, Error *error)
 {
-    Millis deadline = options->timeout > 0 ? clock_now() + options->timeout : NEVER;
+    Awaited awaited = {.lsn = options->lsn, .deadline = timeout_deadline(options)};
 
-    return await_published(config, (Awaited){.lsn = options->lsn, .deadline = deadline}, error);
+    return await_published(config, awaited, error);
 }

@@ -141,3 +141,9 @@ void progress_wait(uint64_t wait_id, const char *words)
     if (strcmp(next.waiting_for, current.waiting_for) != 0)
         change(&next);
 }
+
+void progress_retry(const char *cause)
+{
+    progress_enter(PHASE_RETRYING);
+    progress_wait(0, cause);
+}

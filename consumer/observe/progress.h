@@ -86,4 +86,7 @@ void progress_enter_with(Phase phase, ProgressCounts counts);
 /* Says what holds the phase up. Empty words end the wait. */
 void progress_wait(uint64_t wait_id, const char *words);
 
+/* Ends the attempt, and shows the cause until the next one begins. */
+void progress_retry(const char *cause);
+
 #endif
