@@ -280,7 +280,8 @@ static const Command *take_command(const Command *commands, Options *options)
 }
 
 /*
- * Fills the error. It succeeds only if help was asked for on the first word of two-word commands.
+ * Says why `word` names no command, and returns false. The exception is a request for help on the
+ * first word of two-word commands, which the general help answers.
  */
 static bool explain_no_command(const Command *commands, const char *word, bool help, Error *error)
 {

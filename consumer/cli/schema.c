@@ -8,13 +8,14 @@
 
 typedef struct Printout {
     bool wants_key;
-    char *schema; /* of the table whose text it has, like the next */
+    char *schema; /* These two name the table whose schema is in `text`, or are NULL. */
     char *table;
     Buffer text;
 } Printout;
 
 /* Where each partition has a schema, the first one's is printed. */
-static bool take(void *context, Encoder *encoder, const Table *table, void *prepared, Error *error)
+static bool take_schema(void *context, Encoder *encoder, const Table *table, void *prepared,
+                        Error *error)
 {
     Printout *printout = context;
     const TableSchemas *schemas = encoder->format->schemas(prepared);
@@ -66,7 +67,7 @@ bool command_schema(const Config *config, const Options *options, Error *error)
         return false;
     session_open(&session, config);
     ok = read_sources(&session, error) &&
-         session_visit_schemas(&session, patterns, take, &printout, error) &&
+         session_visit_schemas(&session, patterns, take_schema, &printout, error) &&
          print_output(&printout.text, error);
     session_close(&session);
     buffer_free(&printout.text);

@@ -41,8 +41,7 @@ typedef struct Properties {
 /* Returns the key's value, or NULL if it is not set. */
 const char *properties_find(const Properties *properties, const char *key);
 
-/* This says where a secret that can change comes from. All zeroes means that it has no such source.
- */
+/* This names the file or the command that gives a secret. All zeroes means that none does. */
 typedef struct Secret {
     char *name;    /* In a list, this is the setting or property that takes the value. */
     char *setting; /* for messages, such as "source.password_file" */
@@ -119,7 +118,7 @@ typedef struct OutboxConfig {
     char *tables;
     char *topic;
     char *route_column;
-    char *key_column; /* empty for none, like the time's */
+    char *key_column; /* empty for none, as time_column may be */
     char *payload_column;
     char *id_column;
     char *time_column;
@@ -204,13 +203,13 @@ typedef struct SinkConfig {
     RegistryConfig registry;
 } SinkConfig;
 
-/* Whether subscribers see Kafka's records before the commit that covers them. */
+/* Returns whether subscribers see Kafka's records before the commit that covers them. */
 static inline bool is_at_least_once(const SinkConfig *config)
 {
     return config->delivery == DELIVERY_AT_LEAST_ONCE && !config->to_stdout;
 }
 
-/* What the other settings need to know of a choice of sink.format. */
+/* This is what the other settings need to know of a choice of sink.format. */
 typedef struct FormatTraits {
     bool can_be_flat;
     bool has_connect_types; /* It follows Kafka Connect's, so it has value modes. */
@@ -219,7 +218,7 @@ typedef struct FormatTraits {
     bool is_avro;           /* It cannot be read without a registry, and adjusts names. */
 } FormatTraits;
 
-/* These are in the order of the choices. */
+/* These are in the order of the choices of sink.format. */
 extern const FormatTraits format_traits[];
 
 typedef struct Config {

@@ -19,7 +19,10 @@ bool kafka_property_is_secret(const char *key);
 
 bool kafka_property_is_secret_file(const char *key);
 
-/* `key` comes from a variable, and has a dot for each underscore. The last may have been meant. */
+/*
+ * `key` comes from a variable, and has a dot for each underscore. This puts the last underscore
+ * back if that makes the name of a property.
+ */
 void kafka_property_restore_underscore(char *key);
 
 /* Checks that with these properties librdkafka would log in with a token of ours. */

@@ -12,7 +12,7 @@ bool check_one_line(const char *text, Error *error) MUST_CHECK;
 /* Call this once every value has been assigned, and the secrets have been read. */
 bool registry_config_settle(const Config *config, Error *error) MUST_CHECK;
 
-/* Whether records are framed for a registry, and so whether a command needs one. */
+/* Returns whether records are framed for a registry, and so whether a command needs one. */
 static inline bool uses_registry(const SinkConfig *config)
 {
     return *config->registry.url != '\0' && format_traits[config->format].has_schemas &&

@@ -167,6 +167,6 @@ bool is_reserved_topic(const SinkConfig *config, const char *topic)
         if (strcmp(topic + length, suffixes[i]) == 0)
             return true;
     }
-    /* A route could have this name before there were heartbeats. */
+    /* A pipeline with no heartbeats may route to this name, as release 0.1.0 allowed. */
     return config->heartbeat > 0 && strcmp(topic + length, SUFFIX_HEARTBEAT) == 0;
 }

@@ -1,5 +1,4 @@
-/* Reads the files that hold secrets, and remembers what each last held. Any thread may call these.
- */
+/* Reads the files that hold secrets, on any thread, and remembers what each last held. */
 #ifndef WALFERRY_CONFIG_SECRET_FILE_H
 #define WALFERRY_CONFIG_SECRET_FILE_H
 

@@ -103,8 +103,7 @@ static bool settle_logins(Config *config, const Folders *folders, Error *error)
            settle_password(config, folders, "snapshot", login, error);
 }
 
-/* This key is no login. Another one moves every hashed row, so it is read only with the settings.
- */
+/* A new key changes every hashed value, so unlike a password it is read only with the settings. */
 static bool read_mask_key(Config *config, const Folders *folders, Error *error)
 {
     Place place = origin_of(config, "mask", "key_file");

@@ -20,11 +20,17 @@
 #define CHOICES(...) .choices = ((const char *const[]){__VA_ARGS__, NULL})
 
 const FormatTraits format_traits[] = {
+    /* protobuf */
     {0},
+    /* json */
     {.can_be_flat = true},
+    /* debezium */
     {.can_be_flat = true, .has_connect_types = true, .has_wrapper = true},
+    /* typed-protobuf */
     {.has_schemas = true},
-    {.can_be_flat = true, .has_connect_types = true, .has_schemas = true, .is_avro = true}};
+    /* debezium-avro */
+    {.can_be_flat = true, .has_connect_types = true, .has_schemas = true, .is_avro = true},
+};
 
 /* A test holds docs/reference/settings.md equal to this table, and prints what it should say. */
 const Setting settings[] = {

@@ -46,7 +46,7 @@ const char *key_choice_of(const SinkConfig *config, const char *schema, const ch
 
 bool is_outbox_table(const SinkConfig *config, const char *schema, const char *table);
 
-/* These are those of sink.topic_template: the prefix, the schema and the table. */
+/* The placeholders of sink.topic_template stand for the prefix, the schema and the table. */
 extern const char *const topic_placeholders[3];
 
 /* Appends the template with each of the `count` placeholders replaced by its value. */

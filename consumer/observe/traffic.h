@@ -2,7 +2,7 @@
  * Events and their bytes, by table and operation.
  *
  * The publishing thread counts in plain memory of its own, and a commit folds that into the totals
- * that other threads read. So a row costs two additions, and only committed events count.
+ * that other threads read. So a row costs a few additions, and only committed events count.
  */
 #ifndef WALFERRY_OBSERVE_TRAFFIC_H
 #define WALFERRY_OBSERVE_TRAFFIC_H

@@ -11,8 +11,7 @@
 /* docs/operate/logins.md states this limit. */
 enum { COMMAND_MAX_OUTPUT = 64 * 1024 };
 
-/* This says when the caller no longer wants the answer. With all zeroes, only a stop ends a wait.
- */
+/* This says when the caller gives up waiting. With all zeroes, it does so only at a stop. */
 typedef struct Patience {
     Millis give_up_at;            /* 0 for never */
     const atomic_bool *cancelled; /* may be NULL */

@@ -44,7 +44,6 @@ void first_process_hand_over(void)
     worker = fork();
     if (worker > 0)
         watch_over(worker, &all);
-    /* If the fork failed, this process does the work. It will report the limit at its first thread.
-     */
+    /* If the fork failed, this process does the work, and reports the limit at its first thread. */
     (void)sigprocmask(SIG_SETMASK, &before, NULL); /* This fails only for wrong arguments. */
 }

@@ -6,7 +6,8 @@
 #include "base/error.h"
 
 /*
- * Call once, before any thread starts. Also ignores SIGPIPE.
+ * Call this once, before any thread starts. It also ignores SIGPIPE and SIGXFSZ, so that a write
+ * which would raise them fails instead.
  *
  * A process that is still running ten seconds after the request, because a library call will not
  * return, exits with `late_exit_code`. That loses nothing: every exit is safe.
