@@ -6,7 +6,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "observe/metrics.h"
 #include "observe/traffic.h"
 #include "observe/wal_history.h"
 
