@@ -167,6 +167,6 @@ bool is_reserved_topic(const SinkConfig *config, const char *topic)
         if (strcmp(topic + length, suffixes[i]) == 0)
             return true;
     }
-    /* A pipeline with no heartbeats may route to this name, as release 0.1.0 allowed. */
+    /* Without heartbeats the name stays free, since an older pipeline may have a route to it. */
     return config->heartbeat > 0 && strcmp(topic + length, SUFFIX_HEARTBEAT) == 0;
 }
