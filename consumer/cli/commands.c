@@ -6,10 +6,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "config/load.h"
+#include "config/print.h"
 #include "doctor/doctor.h"
 #include "observe/progress_display.h"
+#include "observe/progress_trace.h"
 #include "pattern.h"
+
+Millis timeout_deadline(const Options *options)
+{
+    return options->timeout > 0 ? clock_now() + options->timeout : NEVER;
+}
 
 bool print_output(Buffer *text, Error *error)
 {

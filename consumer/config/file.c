@@ -9,84 +9,16 @@
 #include "config/file.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <jansson.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/buffer.h"
 #include "base/text.h"
 #include "config/assign.h"
 #include "config/dsn.h"
 #include "config/settings.h"
-
-static bool fail_unreadable(const char *path, const char *what, int cause, Error *error)
-{
-    return fail(error, ERROR_USAGE,
-                "cannot read %s \"%.1000s\": %s; check its path and permissions", what, path,
-                strerror(cause));
-}
-
-/*
- * Only a regular file will do. A pipe can block for ever and is empty at a reload, and merely
- * opening a device can act on it.
- */
-static bool check_regular(const char *path, const char *what, Error *error)
-{
-    struct stat status;
-
-    if (stat(path, &status) != 0)
-        return fail_unreadable(path, what, errno, error);
-    if (S_ISDIR(status.st_mode))
-        return fail_unreadable(path, what, EISDIR, error);
-    if (!S_ISREG(status.st_mode))
-        return fail(error, ERROR_USAGE,
-                    "%s \"%.1000s\" is a pipe, a socket or a device; name a regular file", what,
-                    path);
-    return true;
-}
-
-/* Returns 0, or the errno of a failure. */
-static int read_up_to(int fd, size_t most, Buffer *content)
-{
-    while (content->size < most) {
-        size_t room = most - content->size;
-        ssize_t got = read(fd, buffer_room(content, room), room);
-
-        if (got == 0)
-            break;
-        if (got > 0)
-            content->size += (size_t)got;
-        else if (errno != EINTR)
-            return errno;
-    }
-    return 0;
-}
-
-bool small_file_read(const char *path, const char *what, size_t limit, Buffer *content,
-                     Error *error)
-{
-    int fd;
-    int cause;
-
-    if (!check_regular(path, what, error))
-        return false;
-    fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    if (fd < 0)
-        return fail_unreadable(path, what, errno, error);
-    cause = read_up_to(fd, limit + 1, content);
-    (void)close(fd); /* it was only read */
-    if (cause != 0)
-        return fail_unreadable(path, what, cause, error);
-    if (content->size > limit)
-        return fail(error, ERROR_USAGE, "%.1000s is larger than %zu kB; check that it is %s", path,
-                    limit / 1024, what);
-    return true;
-}
+#include "config/small_file.h"
 
 /* What quotes, # and ; can mean depends on the kind of value. */
 typedef struct Syntax {
@@ -211,11 +143,9 @@ static const char *encoding_problem(const char *value, Syntax syntax, bool quote
 {
     static const char *const lookalikes[] = {"\u00a0", "\u200b", "\u2018", "\u2019",
                                              "\u201c", "\u201d", "\u202f", "\ufeff"};
-    json_t *valid = json_string(value); /* NULL unless it is UTF-8 */
 
-    if (valid == NULL)
+    if (!utf8_is_valid(bytes_of(value)))
         return "the value is not UTF-8; save the file as UTF-8";
-    json_decref(valid);
     for (size_t i = 0; !quoted && i < LENGTH_OF(lookalikes); i++) {
         const char *found = strstr(value, lookalikes[i]);
 
@@ -234,17 +164,13 @@ static const char *encoding_problem(const char *value, Syntax syntax, bool quote
  */
 static char *file_value(const char *section, const char *key, const char *text, Error *error)
 {
-    char *lower_key = xstrdup(key);
-    Syntax syntax;
+    char *lower_key = name_in_lower_case(key);
+    Syntax syntax = syntax_of(section, lower_key);
     char *value;
     const char *problem;
     bool quoted;
 
-    for (char *c = lower_key; *c != '\0'; c++)
-        *c = (char)tolower((unsigned char)*c);
-    syntax = syntax_of(section, lower_key);
     free(lower_key);
-
     quoted = *text == '\'' || (*text == '"' && syntax.parts == 0);
     value = quoted ? unquote(text, error) : without_comment(text, syntax, error);
     if (value == NULL)

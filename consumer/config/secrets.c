@@ -103,8 +103,7 @@ static bool settle_logins(Config *config, const Folders *folders, Error *error)
            settle_password(config, folders, "snapshot", login, error);
 }
 
-/* This key is no login. Another one moves every hashed row, so it is read only with the settings.
- */
+/* A new key changes every hashed value, so unlike a password it is read only with the settings. */
 static bool read_mask_key(Config *config, const Folders *folders, Error *error)
 {
     Place place = origin_of(config, "mask", "key_file");
@@ -137,7 +136,8 @@ static bool read_secret_setting(Config *config, const Folders *folders, const ch
                                 const Property *given, Secrets *files, Error *error)
 {
     Place file = origin_of(config, section, given->key);
-    Secret secret = {.name = kafka_secret_of_file(given->key),
+    size_t name_length = strlen(given->key) - strlen(SECRET_FILE_SUFFIX);
+    Secret secret = {.name = xmemdup(given->key, name_length),
                      .setting = xprintf("%s.%s", section, given->key),
                      .file = full_path(folders, given->value, file)};
     Place direct = origin_of(config, section, secret.name);
@@ -258,46 +258,6 @@ const Secret *secrets_find(const Secrets *secrets, const char *name)
             return &secrets->items[i];
     }
     return NULL;
-}
-
-/* librdkafka takes any other secret only when a handle is made. */
-static const Secret *find_followed(const Config *config, const char *section, const char *name)
-{
-    if (strcmp(section, "registry") == 0)
-        return secrets_find(&config->sink.registry.access.files, name);
-    if (strcmp(section, "kafka") == 0 && strcmp(name, KAFKA_PASSWORD) == 0)
-        return secrets_find(&config->sink.kafka_login.files, name);
-    return NULL;
-}
-
-bool secret_follows_same_file(const Config *a, const Config *b, const char *section,
-                              const char *name)
-{
-    const Secret *ours = find_followed(a, section, name);
-    const Secret *theirs = find_followed(b, section, name);
-
-    return ours != NULL && theirs != NULL && strcmp(ours->file, theirs->file) == 0;
-}
-
-static bool same_or_absent(const char *a, const char *b)
-{
-    return a == NULL || b == NULL ? a == b : strcmp(a, b) == 0;
-}
-
-static bool same_source(const Secret *a, const Secret *b)
-{
-    return same_or_absent(a->setting, b->setting) && same_or_absent(a->file, b->file) &&
-           same_or_absent(a->command, b->command);
-}
-
-bool kafka_logins_are_same(const KafkaLoginConfig *a, const KafkaLoginConfig *b)
-{
-    bool same = a->files.count == b->files.count && same_source(&a->token, &b->token) &&
-                same_or_absent(a->extensions, b->extensions);
-
-    for (size_t i = 0; same && i < a->files.count; i++)
-        same = same_source(&a->files.items[i], &b->files.items[i]);
-    return same;
 }
 
 static char *copy_if_set(const char *text)

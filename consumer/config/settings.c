@@ -1,5 +1,6 @@
 #include "config/settings.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -8,7 +9,6 @@
 #include "config/kafka_properties.h"
 #include "config/registry.h"
 #include "config/rules.h"
-#include "config/secrets.h"
 #include "config/shaping.h"
 #include "config/topics.h"
 #include "config/units.h"
@@ -20,11 +20,17 @@
 #define CHOICES(...) .choices = ((const char *const[]){__VA_ARGS__, NULL})
 
 const FormatTraits format_traits[] = {
+    /* protobuf */
     {0},
+    /* json */
     {.can_be_flat = true},
+    /* debezium */
     {.can_be_flat = true, .has_connect_types = true, .has_wrapper = true},
+    /* typed-protobuf */
     {.has_schemas = true},
-    {.can_be_flat = true, .has_connect_types = true, .has_schemas = true, .is_avro = true}};
+    /* debezium-avro */
+    {.can_be_flat = true, .has_connect_types = true, .has_schemas = true, .is_avro = true},
+};
 
 /* A test holds docs/reference/settings.md equal to this table, and prints what it should say. */
 const Setting settings[] = {
@@ -331,6 +337,20 @@ bool section_exists(const char *name)
     return open_section_find(name) != NULL;
 }
 
+Properties *open_section_properties(const OpenSection *section, const Config *config)
+{
+    return (Properties *)((const char *)config + section->offset);
+}
+
+char *name_in_lower_case(const char *name)
+{
+    char *copy = xstrdup(name);
+
+    for (char *c = copy; *c != '\0'; c++)
+        *c = (char)tolower((unsigned char)*c);
+    return copy;
+}
+
 static Measure measure_of(const Setting *setting)
 {
     if (setting->type == SETTING_COUNT)
@@ -498,9 +518,7 @@ void setting_describe(const Setting *setting, Buffer *out)
     case SETTING_COUNT:
     case SETTING_SIZE:
     case SETTING_DURATION:
-        quantity_print(measure_of(setting), setting->min, out);
-        buffer_add_text(out, " to ");
-        quantity_print(measure_of(setting), setting->max, out);
+        quantity_print_range(measure_of(setting), setting->min, setting->max, out);
         break;
     }
 }
@@ -529,48 +547,4 @@ void setting_free(const Setting *setting, Config *config)
 {
     if (holds_text(setting))
         free(*(char **)((char *)config + setting->offset));
-}
-
-static bool same_properties(const OpenSection *section, const Config *a, const Config *b)
-{
-    const Properties *ours = (const Properties *)((const char *)a + section->offset);
-    const Properties *theirs = (const Properties *)((const char *)b + section->offset);
-
-    if (ours->count != theirs->count)
-        return false;
-    /* The order counts too, since the first route that matches wins. */
-    for (size_t i = 0; i < ours->count; i++) {
-        if (strcmp(ours->items[i].key, theirs->items[i].key) != 0 ||
-            (strcmp(ours->items[i].value, theirs->items[i].value) != 0 &&
-             !secret_follows_same_file(a, b, section->name, ours->items[i].key)))
-            return false;
-    }
-    return ours != &a->sink.kafka ||
-           kafka_logins_are_same(&a->sink.kafka_login, &b->sink.kafka_login);
-}
-
-static const char *separator(const Buffer *names)
-{
-    return names->size > 0 ? ", " : "";
-}
-
-void config_list_changes(const Config *a, const Config *b, ReloadEffect effect, Buffer *names)
-{
-    for (const Setting *setting = settings; setting->name != NULL; setting++) {
-        if (setting->effect == effect && !setting_is_same(setting, a, b) &&
-            !secret_follows_same_file(a, b, setting->section, setting->name))
-            buffer_printf(names, "%s%s.%s", separator(names), setting->section, setting->name);
-    }
-    if (effect == EFFECT_NEW_SESSION && strcmp(a->mask.key, b->mask.key) != 0)
-        buffer_printf(names, "%sthe key in mask.key_file", separator(names));
-    if (effect == EFFECT_NEW_SESSION && strcmp(a->source.publication, b->source.publication) == 0 &&
-        a->source.publication_is_set != b->source.publication_is_set)
-        buffer_printf(names, "%ssource.publication", separator(names));
-    if (effect == EFFECT_NEW_SESSION && a->snapshot.heal_limit == b->snapshot.heal_limit &&
-        a->snapshot.heal_limit_is_set != b->snapshot.heal_limit_is_set)
-        buffer_printf(names, "%ssnapshot.heal_limit", separator(names));
-    for (const OpenSection *section = open_sections; section->name != NULL; section++) {
-        if (effect == EFFECT_NEW_SESSION && !same_properties(section, a, b))
-            buffer_printf(names, "%s[%s]", separator(names), section->name);
-    }
 }

@@ -12,7 +12,7 @@ bool check_outbox_fields(const char *text, Error *error) MUST_CHECK;
 bool check_flat_fields(const char *text, Error *error) MUST_CHECK;
 bool check_key_choice(const char *tables, const char *columns, Error *error) MUST_CHECK;
 
-/* Call this once every value has been assigned. It also fills in the config's warnings. */
+/* Call this once every value has been assigned. */
 bool shaping_settle(Config *config, Error *error) MUST_CHECK;
 
 void outbox_fields_free(OutboxConfig *outbox);
@@ -46,7 +46,7 @@ const char *key_choice_of(const SinkConfig *config, const char *schema, const ch
 
 bool is_outbox_table(const SinkConfig *config, const char *schema, const char *table);
 
-/* These are those of sink.topic_template: the prefix, the schema and the table. */
+/* The placeholders of sink.topic_template stand for the prefix, the schema and the table. */
 extern const char *const topic_placeholders[3];
 
 /* Appends the template with each of the `count` placeholders replaced by its value. */

@@ -4,56 +4,13 @@
 #include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "observe/log.h"
-
-/* Returns the gap in time that dropping this sample would leave, as a share of the sample's age. */
-static double loss_without(const WalHistory *history, size_t index, Millis now)
-{
-    const struct WalSample *seen = &history->seen[index];
-
-    return (double)(seen[1].at - seen[-1].at) / (double)(now - seen->at + 1);
-}
-
-/* Drops one sample. Old samples grow sparse, so the error stays a small share of any lag. */
-static void make_room(WalHistory *history, Millis now)
-{
-    size_t cheapest = 1;
-
-    for (size_t i = 2; i < history->count - 1; i++) {
-        if (loss_without(history, i, now) < loss_without(history, cheapest, now))
-            cheapest = i;
-    }
-    history->count--;
-    memmove(&history->seen[cheapest], &history->seen[cheapest + 1],
-            (history->count - cheapest) * sizeof(history->seen[0]));
-}
-
-void wal_history_add(WalHistory *history, Lsn wal_end, Millis now)
-{
-    /* After a failover, WAL that was seen may be gone. */
-    while (history->count > 0 && history->seen[history->count - 1].end > wal_end)
-        history->count--;
-    if (history->count > 0 && history->seen[history->count - 1].end == wal_end)
-        return;
-    if (history->count == WAL_HISTORY_SIZE)
-        make_room(history, now);
-    history->seen[history->count++] = (struct WalSample){wal_end, now};
-}
-
-Millis wal_history_lag(const WalHistory *history, Lsn position, Millis now)
-{
-    for (size_t i = 0; i < history->count; i++) {
-        if (history->seen[i].end > position)
-            return now - history->seen[i].at;
-    }
-    return 0;
-}
+#include "observe/wal_history.h"
 
 /* A sample expires, because the server may stop answering without any sign of that. */
 #define SAMPLE_LIFE SECONDS(10)
@@ -80,10 +37,10 @@ static struct {
 
 void metrics_begin_session(uint64_t queue_capacity)
 {
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     shared.metrics.queue_capacity = queue_capacity;
     shared.disconnected = false;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 static Buffer stale_names; /* `lock` guards this too. */
@@ -110,34 +67,34 @@ void metrics_set_stale(const StaleName *names, size_t count)
             list.size = start;
     }
     name_map_clear(&seen);
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     buffer_free(&stale_names);
     stale_names = list;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 Buffer metrics_read_stale(void)
 {
     Buffer copy = {0};
 
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     buffer_add(&copy, stale_names.data, stale_names.size);
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
     return copy;
 }
 
 void metrics_note_recovery(void)
 {
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     shared.metrics.recoveries++;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 void metrics_note_topic_change(TopicChange change)
 {
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     shared.metrics.topic_changes[change]++;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 void metrics_set_queue(uint64_t bytes)
@@ -152,9 +109,9 @@ void metrics_note_turn(void)
 
 void metrics_note_disconnect(void)
 {
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     shared.disconnected = true;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 static void observe(Histogram *histogram, double seconds)
@@ -174,26 +131,26 @@ static double seconds_since(int64_t commit_time)
 
 void metrics_begin_commit(void)
 {
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     shared.commit_began = clock_now();
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 void metrics_end_commit(Lsn position, CommitTimes times)
 {
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     observe(&shared.metrics.commit_duration, (double)(clock_now() - shared.commit_began) / 1000);
     if (times.oldest != 0) {
         observe(&shared.metrics.commit_latency, seconds_since(times.oldest));
         shared.newest_commit_time = times.newest;
     }
     shared.stored = position;
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 void metrics_note_slot(const SlotSample *sample)
 {
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     shared.sample_expires = sample != NULL ? clock_now() + SAMPLE_LIFE : 0;
     if (sample != NULL) {
         shared.metrics.slot = *sample;
@@ -201,7 +158,7 @@ void metrics_note_slot(const SlotSample *sample)
             shared.first_wal_end = sample->wal_end;
         wal_history_add(&shared.history, sample->wal_end, clock_now());
     }
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
 }
 
 /* The slot is never ahead of the stored position, and is all that a spare knows of it. */
@@ -225,14 +182,14 @@ Metrics metrics_read(void)
     Metrics metrics;
     Millis now;
 
-    (void)pthread_mutex_lock(&lock);
+    must(pthread_mutex_lock(&lock));
     now = clock_now();
     metrics = shared.metrics;
     metrics.ready = phase_is_publishing(progress.phase) && !shared.disconnected &&
                     now - atomic_load_explicit(&turned_at, memory_order_relaxed) < STUCK_AFTER;
     metrics.server_answers = now < shared.sample_expires;
     work_out_lag(&metrics, now);
-    (void)pthread_mutex_unlock(&lock);
+    must(pthread_mutex_unlock(&lock));
     metrics.progress = progress;
     metrics.queue_bytes = atomic_load_explicit(&queue_bytes, memory_order_relaxed);
     return metrics;
@@ -240,9 +197,9 @@ Metrics metrics_read(void)
 
 enum { ALWAYS_LOGGED = 10, REASON_SHOWN = 200 };
 
-#define REJECTION_LOG_INTERVAL SECONDS(60)
+#define NUISANCE_LOG_INTERVAL SECONDS(60)
 
-/* Something that any role can cause, and that must not flood the log. */
+/* A nuisance is something that any role can cause, and so must not flood the log. */
 typedef struct Nuisance {
     atomic_uint_least64_t count;
     Millis logged_at;
@@ -257,7 +214,7 @@ static bool count_nuisance(Nuisance *nuisance, char *ending, size_t size)
     uint64_t count = atomic_fetch_add(&nuisance->count, 1) + 1;
     Millis now = clock_now();
 
-    if (count > ALWAYS_LOGGED && now < nuisance->logged_at + REJECTION_LOG_INTERVAL)
+    if (count > ALWAYS_LOGGED && now < nuisance->logged_at + NUISANCE_LOG_INTERVAL)
         return false;
     nuisance->logged_at = now;
     print_to(ending, size, "(%" PRIu64 " so far%s)", count,

@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "observe/metrics.h"
 #include "observe/traffic.h"
+#include "observe/wal_history.h"
 
 #include <cmocka.h>
 
