@@ -16,7 +16,6 @@
 #include "event/message.h"
 #include "pattern.h"
 #include "postgres/server.h"
-#include "record/topic_names.h"
 #include "snapshot/plan.h"
 #include "widening.h"
 
@@ -392,7 +391,7 @@ static void follow_settings(Tracker *tracker, const Catalog *catalog, TrackingMe
     if (!at_start && now.omitted_operations == before.omitted_operations)
         return;
     for (uint32_t id = 0; (table = id_map_next(&state->tables, id)) != NULL; id = table->id) {
-        Outline *outline = is_followed(table) ? table_state_outline(table) : NULL;
+        Outline *outline = followed_outline(table);
 
         if (outline != NULL) {
             follow_routes(tracker, table, outline);

@@ -30,9 +30,8 @@ static void mark_root(Tracker *tracker, uint32_t root_id, const char *schema, co
     TableState *table;
     Harm harm = {0};
 
-    for (uint32_t id = 0; (table = id_map_next(&tracker->state->tables, id)) != NULL;
-         id = table->id) {
-        if (is_followed(table) && table->root_id == root_id && table->outline.size > 0)
+    for (uint32_t id = 0; (table = tracker_next_outlined(tracker, id)) != NULL; id = table->id) {
+        if (table->root_id == root_id)
             newest = table;
     }
     if (newest == NULL) {

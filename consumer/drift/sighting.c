@@ -6,8 +6,6 @@
  * looks, and they are stored until the next look. With our plugin they have one cause: ALTER SCHEMA
  * locks no table, so a row that was written under the old name can commit after the rename.
  */
-#include <stdlib.h>
-
 #include "drift/tracker.h"
 #include "event/message.h"
 
@@ -29,7 +27,7 @@ static bool may_have_returned(const Tracker *tracker, uint32_t id, Home sighted)
 static void judge_sighting(Tracker *tracker, TableState *table, const Outline *sighted,
                            bool has_kept_name)
 {
-    Outline *outline = is_followed(table) ? table_state_outline(table) : NULL;
+    Outline *outline = followed_outline(table);
     Home home = home_of(tracker_layout(tracker), table->id, sighted);
     Home own = outline != NULL ? home_of(tracker_layout(tracker), table->id, outline) : home;
     Harm harm = {0};
@@ -75,8 +73,7 @@ void tracker_settle_sightings(Tracker *tracker, const Catalog *catalog)
     TableState *table;
 
     for (uint32_t id = 0; (table = id_map_next(&state->tables, id)) != NULL;) {
-        bool is_spent = (!is_followed(table) || table->outline.size == 0) &&
-                        table->drift.stage == DRIFT_NONE &&
+        bool is_spent = !is_outlined(table) && table->drift.stage == DRIFT_NONE &&
                         !(tracker->config->sink.schema_changes && table->news != 0);
         WireReader reader = wire_reader(table->sightings.data, table->sightings.size);
         const CatalogTable *found = catalog_find(catalog, table->id);
@@ -136,7 +133,7 @@ static void add_sighting(Tracker *tracker, TableState *table, const Outline *sig
     Buffer packed = {0};
 
     message_pack(&sighted->base, &packed);
-    if (list->size >= MAX_SIGHTING_BYTES && is_followed(table) && table->outline.size > 0)
+    if (list->size >= MAX_SIGHTING_BYTES && is_outlined(table))
         tracker_doubt(tracker, table, "its name or its key has changed too often to follow");
     else if (list->size == 0 || memmem(list->data, list->size, packed.data, packed.size) == NULL)
         buffer_end_at(list, wire_put_bytes(buffer_room(list, WIRE_MAX_HEADER + packed.size),
@@ -159,7 +156,7 @@ static void see_description(Tracker *tracker, const Event *change)
         table = state_change_table(tracker->state, change->table->id);
     table->sighted_hash = change->table->hash;
     sighted = outline_of_key(change->table);
-    outline = is_followed(table) ? table_state_outline(table) : NULL;
+    outline = followed_outline(table);
     if (outline == NULL || !names_have_same_table(outline_names(outline), outline_names(sighted)) ||
         !names_have_same_leaf(outline_names(outline), outline_names(sighted)) ||
         !outline_has_same_key(sighted, outline))
@@ -179,7 +176,7 @@ static void see_schema(Tracker *tracker, const Event *row)
         (table->sighted_hash == row->table->hash || table->sighted_hash == in_this_transaction))
         return;
     table = state_change_table(tracker->state, row->table->id);
-    outline = is_followed(table) ? table_state_outline(table) : NULL;
+    outline = followed_outline(table);
     if (outline != NULL && strcmp(outline->schema, row->table->schema) == 0 &&
         strcmp(outline->leaf_schema, table_names(row->table).leaf_schema) == 0) {
         table->sighted_hash = row->table->hash;
@@ -199,7 +196,7 @@ static void see_unidentified_row(Tracker *tracker, const Event *change)
 {
     TableState *table = id_map_find(&tracker->state->tables, change->table->id);
 
-    if (is_followed(table) && table->outline.size > 0 && !table->drift.has_dead_rows &&
+    if (is_outlined(table) && !table->drift.has_dead_rows &&
         !(table->drift.stage != DRIFT_NONE && tracker_omits(tracker, OP_DELETE)))
         tracker_doubt(tracker, table,
                       "an update or delete did not say which row it changed, so the table first "
@@ -237,7 +234,7 @@ static void see_doubtful_row(Tracker *tracker, const Event *change)
     TableState *table = id_map_find(&tracker->state->tables, change->table->id);
     Harm harm = {0};
 
-    if (!is_followed(table) || table->outline.size == 0 ||
+    if (!is_outlined(table) ||
         (tracker->doubted_at == change->id.commit_lsn && tracker->doubted_table == table->id))
         return;
     tracker->doubted_at = change->id.commit_lsn;

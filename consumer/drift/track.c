@@ -99,74 +99,6 @@ uint64_t tracker_topic_of(const Tracker *tracker, TableNames names)
     return hash;
 }
 
-/* What has been read of the table and not published is out of date, and so is read again. */
-static void spoil_readings(Tracker *tracker, TableState *table)
-{
-    if (!table->copy.pending && table->rereads.size == 0)
-        return;
-    if (table->copy.began_whole && table->copy.range_count == 0)
-        plan_start_over(tracker->state, tracker->config, table->id);
-    else
-        state_change_table(tracker->state, table->id)->generation++;
-    plan_await_writers(table);
-    tracker->plan_changed = true;
-}
-
-static void set_cause(TableState *table, const char *cause)
-{
-    Stale *mark = &table->drift.mark;
-    Outline *outline = table_state_outline(table);
-    char *command = xstrdup(mark->command != NULL ? mark->command : "");
-
-    stale_clear(mark);
-    *mark = (Stale){.schema = xstrdup(outline != NULL ? outline->schema : ""),
-                    .table = xstrdup(outline != NULL ? outline->name : ""),
-                    .cause = xstrdup(cause),
-                    .command = command};
-    message_free(outline);
-}
-
-static void add_drift(Tracker *tracker, TableState *table, const Harm *harm, bool is_doubt)
-{
-    Drift *drift = &state_change_table(tracker->state, table->id)->drift;
-    bool is_first = drift->stage == DRIFT_NONE;
-    /* Where no delete is published, every row that the table has lost is kept on purpose. */
-    bool has_dead_rows = harm->has_dead_rows && !tracker_omits(tracker, OP_DELETE);
-
-    /* Nobody keeps a copy of an outbox, so there is none to go wrong. */
-    if (table->is_outbox)
-        return;
-    if (is_first || (drift->is_doubt && !is_doubt) || (has_dead_rows && !drift->has_dead_rows))
-        set_cause(table, harm->cause);
-    drift->is_doubt = is_doubt && (is_first || drift->is_doubt);
-    drift->file_xid = 0;
-    drift->lacks_rows |= harm->lacks_rows;
-    drift->has_dead_rows |= has_dead_rows;
-    drift->overtook_copy = table->copy.pending && (is_doubt || table->copy.range_count > 0);
-    drift->noted_at = clock_wall_micros();
-    tracker_make_due(tracker, table);
-}
-
-void tracker_note(Tracker *tracker, TableState *table, const Harm *harm)
-{
-    spoil_readings(tracker, table);
-    add_drift(tracker, table, harm, false);
-}
-
-void tracker_doubt(Tracker *tracker, TableState *table, const char *cause)
-{
-    Harm harm = {0};
-
-    harm_add(&harm, true, "%s", cause);
-    add_drift(tracker, table, &harm, true);
-}
-
-static void end_drift(Tracker *tracker, TableState *table)
-{
-    tracker->marks_changed |= table_stale(table) != NULL;
-    stale_end_drift(tracker->config, tracker->state, table);
-}
-
 static void note_news(Tracker *tracker, uint32_t id, ChangeKind kind)
 {
     if (kind != CHANGE_ANY || tracker->config->sink.schema_changes)
@@ -181,7 +113,7 @@ static void store_outline(Tracker *tracker, TableState *table, Change *change)
     table_state_set_outline(table, change->sent->after);
     if (becomes_outbox) {
         plan_cancel(tracker->state, table->id);
-        end_drift(tracker, table);
+        tracker_end_drift(tracker, table);
         tracker->plan_changed = true;
     }
     table->topic = tracker_topic_of(tracker, outline_names(change->sent->after));
@@ -196,12 +128,6 @@ static bool stays_at_home(const Tracker *tracker, const TableChange *sent)
     return outline_is_delivered(sent->before) && outline_is_delivered(sent->after) &&
            home_is_same(home_of(tracker_layout(tracker), sent->id, sent->before),
                         home_of(tracker_layout(tracker), sent->id, sent->after));
-}
-
-static Holder *leave_remains(Tracker *tracker, uint32_t id, Home home, Lsn at)
-{
-    return remains_add(state_change_remains(tracker->state, home.names.schema, home.names.name), id,
-                       home.root_id, home.names, at);
 }
 
 /* A leaf that is renamed, or a table that is only no longer delivered, has not been dropped. */
@@ -225,46 +151,17 @@ static void depart(Tracker *tracker, const Change *change, Lsn at)
 
     if (table == NULL)
         return;
-    end_drift(tracker, table);
+    tracker_end_drift(tracker, table);
     buffer_free(&table->retired_columns);
     /* The rows of a dropped table that are yet to come will be sighted. */
     if (!table_has_published_rows(table) &&
         !(change->is_ahead && (sent->after != NULL || change->is_listed)))
         return;
-    holder = leave_remains(tracker, sent->id, from, at);
+    holder = tracker_leave_remains(tracker, sent->id, from, at);
     holder->truncate_due = !table->is_outbox &&
                            tracker->config->source.on_drop == ON_DROP_TRUNCATE &&
                            is_dropped(tracker, change, from);
     tracker->has_truncates |= holder->truncate_due;
-}
-
-/*
- * Returns why the rows that subscribers hold at this home are dead, or NULL if none is. A truncate
- * of them that is still due could now wipe the table's own rows, so healing takes its place.
- */
-static const char *claim_remains(Tracker *tracker, uint32_t id, Home home)
-{
-    const Remains *found = state_find_remains(tracker->state, home.names.schema, home.names.name);
-    bool is_foreign = remains_are_foreign(found, home.root_id, home_is_leaf(home));
-    bool replaces = is_foreign;
-
-    for (size_t i = 0; found != NULL && i < found->holder_count; i++) {
-        Holder *holder = found->holders[i];
-        bool is_namesake = names_have_same_leaf(holder_names(found, holder), home.names);
-
-        if (holder->truncate_due && (is_foreign || is_namesake || holder->id == id)) {
-            (void)state_change_remains(tracker->state, found->schema, found->table);
-            holder->truncate_due = false;
-            replaces |= holder->id != id;
-        }
-    }
-    if (replaces) {
-        note_news(tracker, id, CHANGE_REPLACED);
-        return "its name has stood for another table";
-    }
-    if (!remains_have_table(found, id))
-        return NULL;
-    return "it was renamed, or its changes were not published for a time";
 }
 
 static bool is_known_empty(const Tracker *tracker, const TableState *table)
@@ -286,6 +183,13 @@ static bool would_wipe_namesake(const Tracker *tracker, const Outline *outline, 
     return false;
 }
 
+static void plan_first_copy(Tracker *tracker, TableState *table)
+{
+    plan_restart_copy(tracker->state, table->id, false);
+    plan_await_writers(table);
+    tracker->plan_changed = true;
+}
+
 /* An outbox that takes another's name may well hold copies of messages that have been sent. */
 static void plan_outbox(Tracker *tracker, TableState *table, const Outline *outline, bool replaces)
 {
@@ -293,9 +197,7 @@ static void plan_outbox(Tracker *tracker, TableState *table, const Outline *outl
 
     if (!replaces) {
         table->copy.pending = true;
-        plan_restart_copy(tracker->state, table->id, false);
-        plan_await_writers(table);
-        tracker->plan_changed = true;
+        plan_first_copy(tracker, table);
         return;
     }
     command = stale_command("snapshot", outline->schema, outline->name);
@@ -310,7 +212,7 @@ static bool arrive(Tracker *tracker, Change *change, bool in_place, Error *error
     const TableChange *sent = change->sent;
     TableState *table = state_change_table(tracker->state, sent->id);
     Home home = home_of(tracker_layout(tracker), sent->id, sent->after);
-    const char *dead = claim_remains(tracker, sent->id, home);
+    const char *dead = tracker_claim_remains(tracker, sent->id, home);
     Harm harm = {0};
     bool is_whole;
 
@@ -318,14 +220,14 @@ static bool arrive(Tracker *tracker, Change *change, bool in_place, Error *error
     table->was_born_empty |= sent->is_empty;
     is_whole = change->is_born || is_known_empty(tracker, table);
     if (table->coverage == COVERAGE_LEFT_OUT) {
-        end_drift(tracker, table);
+        tracker_end_drift(tracker, table);
         table->news &= ~(1U << CHANGE_DROPPED);
     }
     table->coverage = COVERAGE_FOLLOWED;
     store_outline(tracker, table, change);
     if (sent->before == NULL && !change->by_settings)
         note_news(tracker, sent->id, CHANGE_CREATED);
-    spoil_readings(tracker, table);
+    tracker_spoil_readings(tracker, table);
     if (table->is_outbox) {
         if (change->joins && !is_whole)
             plan_outbox(tracker, table, sent->after, dead != NULL);
@@ -341,9 +243,7 @@ static bool arrive(Tracker *tracker, Change *change, bool in_place, Error *error
     } else if (is_whole || (change->by_settings && !change->joins)) {
         return true;
     } else if (change->joins && !would_wipe_namesake(tracker, sent->after, home)) {
-        plan_restart_copy(tracker->state, sent->id, false);
-        plan_await_writers(table);
-        tracker->plan_changed = true;
+        plan_first_copy(tracker, table);
         return true;
     } else {
         harm_add(&harm, false, "%s",
@@ -379,7 +279,7 @@ static void stay(Tracker *tracker, Change *change)
     table->coverage = COVERAGE_FOLLOWED;
     store_outline(tracker, table, change);
     if (harm.lacks_rows && !has_rows && !is_respelled(sent->after)) {
-        spoil_readings(tracker, table);
+        tracker_spoil_readings(tracker, table);
         harm = (Harm){0};
     }
     if (!has_rows)
@@ -436,15 +336,7 @@ static void leave(Tracker *tracker, Change *change)
     if (is_stranded(tracker, change)) {
         table = state_change_table(tracker->state, id);
         store_outline(tracker, table, change);
-        if (table->coverage == COVERAGE_LEFT_OUT && table->drift.stage == DRIFT_MARKED)
-            return;
-        table->coverage = COVERAGE_LEFT_OUT;
-        drift_clear(&table->drift);
-        table->drift.stage = DRIFT_MARKED;
-        table->drift.is_doubt = tracker->marks_changed = true;
-        set_cause(table, change->absence);
-        stale_show_drift(tracker->config, tracker->state, table, change->remedy,
-                         "none of its changes is published, so exclude it if that is meant");
+        tracker_mark_absent(tracker, table, change->absence, change->remedy);
     } else if (table != NULL &&
                (tracker->config->sink.schema_changes || table->sightings.size > 0)) {
         drift_clear(&table->drift);
@@ -484,170 +376,4 @@ bool tracker_apply(Tracker *tracker, Lsn at, bool in_place, Error *error)
     }
     clear_changes(tracker);
     return ok && tracker_flush(tracker, error);
-}
-
-static TableState *next_followed(const Tracker *tracker, uint32_t id)
-{
-    TableState *table;
-
-    while ((table = id_map_next(&tracker->state->tables, id)) != NULL &&
-           (table->coverage != COVERAGE_FOLLOWED || table->outline.size == 0))
-        id = table->id;
-    return table;
-}
-
-void tracker_note_remains(Tracker *tracker, uint32_t id, Home home, uint64_t topic, bool dropped)
-{
-    Holder *holder = leave_remains(tracker, id, home, tracker->state->position.lsn);
-    TableState *table;
-
-    holder->truncate_due |= dropped && tracker->config->source.on_drop == ON_DROP_TRUNCATE;
-    tracker->has_truncates |= holder->truncate_due;
-    for (uint32_t next = 0; (table = next_followed(tracker, next)) != NULL; next = table->id) {
-        Outline *outline = table->topic == topic ? table_state_outline(table) : NULL;
-        Home present =
-            outline != NULL ? home_of(tracker_layout(tracker), table->id, outline) : home;
-        const char *dead = outline != NULL && names_have_same_table(present.names, home.names)
-                               ? claim_remains(tracker, table->id, present)
-                               : NULL;
-        Harm harm = {0};
-
-        if (dead != NULL) {
-            harm_add(&harm, true, "%s", dead);
-            tracker_note(tracker, table, &harm);
-        }
-        message_free(outline);
-    }
-}
-
-/* The rows of a dropped partition are dead then, and any of its siblings can carry the mark. */
-static void report_withheld_truncate(Tracker *tracker, TableNames names, uint32_t root_id)
-{
-    TableState *table = next_followed(tracker, 0);
-
-    log_warning("subscribers keep the rows of \"%s\".\"%s\" despite source.on_drop, since this "
-                "sink.format or source.operations has no truncate for them",
-                *names.leaf_name != '\0' ? names.leaf_schema : names.schema,
-                *names.leaf_name != '\0' ? names.leaf_name : names.name);
-    while (table != NULL && table->root_id != root_id)
-        table = next_followed(tracker, table->id);
-    if (table != NULL && *names.leaf_name != '\0')
-        tracker_doubt(tracker, table, "subscribers hold the rows of a partition that it has lost");
-}
-
-bool tracker_truncate_departed(Tracker *tracker, Error *error)
-{
-    State *state = tracker->state;
-    size_t count = tracker->has_truncates ? state->remains.count : 0;
-    Remains **all = count > 0 ? (Remains **)name_map_items(&state->remains) : NULL;
-    bool arrives = stale_truncates_arrive(tracker->config) && !tracker_omits(tracker, OP_TRUNCATE);
-    bool ok = true;
-
-    tracker->has_truncates = false;
-    for (size_t i = 0; i < count; i++) {
-        for (size_t index; ok && (index = remains_find_due(all[i])) < all[i]->holder_count;) {
-            Holder *holder = message_copy(&all[i]->holders[index]->base);
-
-            state_change_remains(state, all[i]->schema, all[i]->table)
-                ->holders[index]
-                ->truncate_due = false;
-            if (arrives)
-                ok = copier_publish_truncate(tracker->copier, holder->id,
-                                             holder_names(all[i], holder), error);
-            else
-                report_withheld_truncate(tracker, holder_names(all[i], holder), holder->root_id);
-            message_free(holder);
-        }
-    }
-    free(all);
-    return ok;
-}
-
-/* Removes the holders that are dead for this table: another root's, and its own. */
-static void forget_dead_remains(Tracker *tracker, const TableState *table, bool kept_ones_too)
-{
-    Outline *outline = table_state_outline(table);
-    Home home = outline != NULL ? home_of(tracker_layout(tracker), table->id, outline) : (Home){0};
-
-    if (outline != NULL &&
-        state_find_remains(tracker->state, home.names.schema, home.names.name) != NULL) {
-        Remains *remains = state_change_remains(tracker->state, home.names.schema, home.names.name);
-
-        for (size_t i = remains->holder_count; i-- > 0;) {
-            if (kept_ones_too || remains->holders[i]->id == table->id ||
-                holder_is_foreign(remains->holders[i], home.root_id, home_is_leaf(home)))
-                remains_remove(remains, i);
-        }
-    }
-    message_free(outline);
-}
-
-void tracker_lose_topic(Tracker *tracker, const char *topic)
-{
-    uint64_t hash = hash_text(HASH_START, topic);
-    TableState *table;
-    Harm harm = {0};
-
-    harm_add(&harm, false, "its topic was deleted");
-    for (uint32_t id = 0; (table = next_followed(tracker, id)) != NULL; id = table->id) {
-        if (table->topic != hash || !table_has_published_rows(table) || table->is_outbox)
-            continue;
-        /* A subscriber that has read the topic still holds any dead rows, and needs a truncate. */
-        if (!stale_truncates_arrive(tracker->config)) {
-            forget_dead_remains(tracker, table, true);
-            table->drift.has_dead_rows = false;
-        }
-        /* The copier may be in the middle of a chunk, so its copy is left alone until healing. */
-        add_drift(tracker, table, &harm, false);
-        table->drift.overtook_copy = table->copy.pending;
-    }
-}
-
-static void warn_of_outbox_gap(const TableState *table)
-{
-    Outline *outline = table_state_outline(table);
-    char *command = stale_command("snapshot", outline->schema, outline->name);
-
-    log_warning(
-        "messages of the outbox \"%s\".\"%s\" may have been missed; to send all that it still "
-        "holds, the earlier ones again, run: %s",
-        outline->schema, outline->name, command);
-    free(command);
-    message_free(outline);
-}
-
-void tracker_accept_gap(Tracker *tracker)
-{
-    TableState *table;
-
-    for (uint32_t id = 0; (table = next_followed(tracker, id)) != NULL; id = table->id) {
-        table->was_born_empty = false;
-        if (table->is_outbox)
-            warn_of_outbox_gap(table);
-        tracker_doubt(tracker, table, "the position was moved, so changes may have been missed");
-    }
-}
-
-/* Where the truncate reaches no subscriber, the operator has been told to empty their copies. */
-void tracker_pass_truncate(Tracker *tracker, uint32_t table_id)
-{
-    TableState *table = state_change_table(tracker->state, table_id);
-    Outline *outline = table_state_outline(table);
-
-    if (stale_truncates_arrive(tracker->config) || (outline != NULL && outline->n_key == 0)) {
-        forget_dead_remains(tracker, table, true);
-        table->drift.has_dead_rows = table->copy.truncates = false;
-        table->drift.lacks_rows = table->drift.stage != DRIFT_NONE;
-    }
-    message_free(outline);
-}
-
-void tracker_pass_repair(Tracker *tracker, uint32_t table_id, int64_t noted_at)
-{
-    TableState *table = id_map_find(&tracker->state->tables, table_id);
-
-    if (table == NULL || table->drift.stage != DRIFT_MARKED || table->drift.noted_at != noted_at)
-        return;
-    forget_dead_remains(tracker, table, false);
-    end_drift(tracker, table);
 }

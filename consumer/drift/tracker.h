@@ -5,7 +5,9 @@
  * the catalog is compared with the stored outlines. Either way they only change the state, so they
  * are committed with the position, and taking one twice does no more harm than a needless copy.
  *
- *   track.c      says what a change does to the state: remains under a name, and a table's drift
+ *   track.c      says what a change does to the state
+ *   departed.c   keeps the remains: the rows that tables have left under their former names
+ *   note.c       adds to a table's drift, and ends it
  *   compare.c    makes changes out of the catalog and the settings
  *   sighting.c   notices rows that come under another name or key than their table has
  *   moved.c      notices keyless rows that have moved between partitions
@@ -86,6 +88,28 @@ static inline bool is_followed(const TableState *table)
     return table != NULL && table->coverage == COVERAGE_FOLLOWED;
 }
 
+/* Returns the outline, for message_free(), or NULL unless the table is followed and has one. */
+static inline Outline *followed_outline(const TableState *table)
+{
+    return is_followed(table) ? table_state_outline(table) : NULL;
+}
+
+/* Whether the table is followed and has an outline, which 0.1.0 did not store. */
+static inline bool is_outlined(const TableState *table)
+{
+    return is_followed(table) && table->outline.size > 0;
+}
+
+/* Returns the first such table with an id above `id`, or NULL. */
+static inline TableState *tracker_next_outlined(const Tracker *tracker, uint32_t id)
+{
+    TableState *table;
+
+    while ((table = id_map_next(&tracker->state->tables, id)) != NULL && !is_outlined(table))
+        id = table->id;
+    return table;
+}
+
 void tracker_close(Tracker *tracker);
 
 /* track.c */
@@ -105,18 +129,43 @@ bool tracker_apply(Tracker *tracker, Lsn at, bool in_place, Error *error) MUST_C
 /* Has the copier and the metrics follow what the tracker has changed. */
 bool tracker_flush(Tracker *tracker, Error *error) MUST_CHECK;
 
-/* Adds to the drift of a table that is followed. A doubt is marked, and never healed. */
-void tracker_note(Tracker *tracker, TableState *table, const Harm *harm);
-void tracker_doubt(Tracker *tracker, TableState *table, const char *cause);
+/* Returns TableState.topic for a table with these names. */
+uint64_t tracker_topic_of(const Tracker *tracker, TableNames names);
 
-/* Notes that a table has left rows under these names, and what that means for any successor. */
+/* departed.c */
+
+/* Notes that a table has left its rows at this home by `at`, and returns it as their holder. */
+Holder *tracker_leave_remains(Tracker *tracker, uint32_t id, Home home, Lsn at);
+
+/* Does the same for rows that were sighted, and notes what that means for any successor. */
 void tracker_note_remains(Tracker *tracker, uint32_t id, Home home, uint64_t topic, bool dropped);
+
+/*
+ * Returns why the rows that subscribers hold at this home are dead, or NULL if none is. A truncate
+ * of them that is still due could now wipe the table's own rows, so healing takes its place.
+ */
+const char *tracker_claim_remains(Tracker *tracker, uint32_t id, Home home);
+
+/* Removes the holders that are dead for this table: another root's, and its own. */
+void tracker_forget_dead_remains(Tracker *tracker, const TableState *table, bool kept_ones_too);
 
 /* Publishes the truncates that source.on_drop asks for. */
 bool tracker_truncate_departed(Tracker *tracker, Error *error) MUST_CHECK;
 
-/* Returns TableState.topic for a table with these names. */
-uint64_t tracker_topic_of(const Tracker *tracker, TableNames names);
+/* note.c */
+
+/* Adds to the drift of a table that is followed. A doubt is marked, and never healed. */
+void tracker_note(Tracker *tracker, TableState *table, const Harm *harm);
+void tracker_doubt(Tracker *tracker, TableState *table, const char *cause);
+
+/* Marks a table that is no longer delivered, though subscribers hold rows under its name. */
+void tracker_mark_absent(Tracker *tracker, TableState *table, const char *cause,
+                         const char *remedy);
+
+void tracker_end_drift(Tracker *tracker, TableState *table);
+
+/* What has been read of the table and not published is out of date, and so is read again. */
+void tracker_spoil_readings(Tracker *tracker, TableState *table);
 
 /* These say that a topic's records are gone, and that an operator has accepted a gap. */
 void tracker_lose_topic(Tracker *tracker, const char *topic);
