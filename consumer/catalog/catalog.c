@@ -195,7 +195,7 @@ void catalog_warn_left_out(const Catalog *catalog)
 
         if (why == NULL || id_map_find(&now, hash) != NULL)
             continue;
-        id_map_add(&now, xmemdup(&hash, sizeof(hash)));
+        id_map_add_id(&now, hash);
         if (id_map_find(&said, hash) == NULL)
             log_warning("a selected table is left out: %s", why);
     }

@@ -94,6 +94,7 @@ bool tracker_check_heal(Tracker *tracker, Connection *connection, bool *ready, E
     return true;
 }
 
+/* A table that is being decided on. */
 typedef struct Patient {
     TableState *table;
     bool is_keyed;
@@ -113,6 +114,17 @@ typedef struct Ward {
     uint64_t spent; /* by the copies that are healing other tables */
 } Ward;
 
+/* Whether the leaf at this home has the name now, or has left remains under it. */
+static bool has_had_leaf_name(const Remains *remains, uint32_t id, Home home, TableNames names)
+{
+    for (size_t i = 0; i < remains->holder_count; i++) {
+        if (remains->holders[i]->id == id &&
+            names_have_same_leaf(names, holder_names(remains, remains->holders[i])))
+            return true;
+    }
+    return names_have_same_leaf(names, home.names);
+}
+
 /* The rows of a dropped partition whose name this leaf has taken would go with its truncate. */
 static bool has_kept_namesake(const Tracker *tracker, const Remains *remains, uint32_t id,
                               Home home)
@@ -125,21 +137,16 @@ static bool has_kept_namesake(const Tracker *tracker, const Remains *remains, ui
         const TableState *present = id_map_find(&tracker->state->tables, holder->id);
         bool is_kept = holder->id != id && (present == NULL || present->root_id != home.root_id);
 
-        for (size_t k = 0; is_kept && k <= remains->holder_count; k++) {
-            if (k == remains->holder_count || remains->holders[k]->id == id) {
-                TableNames own = k < remains->holder_count
-                                     ? holder_names(remains, remains->holders[k])
-                                     : home.names;
-
-                if (names_have_same_leaf(holder_names(remains, holder), own))
-                    return true;
-            }
-        }
+        if (is_kept && has_had_leaf_name(remains, id, home, holder_names(remains, holder)))
+            return true;
     }
     return false;
 }
 
-/* Returns whether the table's name has stood for another root, whose truncate covers all leaves. */
+/*
+ * Fills in what the state knows of the patient. Returns whether the table's name has stood for
+ * another root, whose truncate covers all leaves.
+ */
 static bool examine(const Tracker *tracker, Patient *patient)
 {
     TableState *table = patient->table;
@@ -165,13 +172,11 @@ static void admit(const Tracker *tracker, Ward *ward)
     for (uint32_t id = 0; (table = id_map_next(&state->tables, id)) != NULL; id = table->id) {
         if (table->drift.stage == DRIFT_DUE && table->outline.size == 0)
             drift_clear(&state_change_table(state, table->id)->drift);
-        if (table->drift.stage == DRIFT_DUE && examine(tracker, &(Patient){.table = table}) &&
-            id_map_find(&replaced_roots, table->root_id) == NULL)
-            id_map_add(&replaced_roots, xmemdup(&table->root_id, sizeof(table->root_id)));
+        if (table->drift.stage == DRIFT_DUE && examine(tracker, &(Patient){.table = table}))
+            id_map_add_id(&replaced_roots, table->root_id);
     }
     for (uint32_t id = 0; (table = id_map_next(&state->tables, id)) != NULL; id = table->id) {
-        bool is_sibling = table->drift.stage != DRIFT_NONE &&
-                          table->coverage == COVERAGE_FOLLOWED &&
+        bool is_sibling = table->drift.stage != DRIFT_NONE && is_followed(table) &&
                           id_map_find(&replaced_roots, table->root_id) != NULL;
 
         if (table->drift.stage == DRIFT_DUE || is_sibling) {
@@ -338,15 +343,15 @@ static void treat_root(Tracker *tracker, Ward *ward, size_t first, size_t end)
     for (const Patient *patient = &ward->patients[first]; patient < &ward->patients[end];
          patient++) {
         TableState *table = patient->table;
-        const Stale *drift = &table->drift.mark;
+        const Stale *stale = &table->drift.mark;
 
         if (!table->drift.has_dead_rows && patient->is_empty && !table->drift.is_doubt &&
             !table->copy.pending) {
             stale_end_drift(tracker->config, tracker->state, table);
         } else if (wants_copy(patient) && (fits || table->drift.joins || has_free_copy(patient))) {
             if (!has_said)
-                log_info("copying table \"%s\".\"%s\", since %s", drift->schema, drift->table,
-                         drift->cause);
+                log_info("copying table \"%s\".\"%s\", since %s", stale->schema, stale->table,
+                         stale->cause);
             has_said = true;
             start_copy(tracker, patient, fits);
         } else if (has_free_copy(patient) && !table->drift.is_doubt) {

@@ -89,22 +89,20 @@ static uint32_t find_unnoticed(const Waiter *waiter, State *state)
 
     for (size_t i = 0; i < waiter->catalog.count; i++) {
         const CatalogTable *found = &waiter->catalog.tables[i];
-        bool is_followed;
 
         table = id_map_find(&state->tables, found->id);
-        is_followed = table != NULL && table->coverage == COVERAGE_FOLLOWED;
         if (!counts(waiter, found->id))
             continue;
-        if (found->selected && !is_followed &&
+        if (found->selected && !is_followed(table) &&
             (compares || plan_lacks_rows(config, table, selection_is_new)))
             return found->id;
-        if (compares && is_followed &&
+        if (compares && is_followed(table) &&
             (!found->selected || survey_stored_version(table) != found->version))
             return found->id;
     }
     for (uint32_t id = 0; compares && (table = id_map_next(&state->tables, id)) != NULL;) {
         id = table->id;
-        if (table->coverage == COVERAGE_FOLLOWED && catalog_find(&waiter->catalog, id) == NULL)
+        if (is_followed(table) && catalog_find(&waiter->catalog, id) == NULL)
             return id;
     }
     return 0;

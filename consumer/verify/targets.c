@@ -179,7 +179,7 @@ static bool add_leaf(Verification *verification, uint32_t id, Error *error)
     }
     id_map_add(&leaf->target->leaves, leaf);
     if (leaf->target->problem == NULL)
-        id_map_add(&verification->ids, xmemdup(&id, sizeof(id)));
+        id_map_add_id(&verification->ids, id);
     return shape_leaf(verification, leaf, error);
 }
 
