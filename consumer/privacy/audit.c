@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "config/shaping.h"
+#include "privacy/chosen_key.h"
 #include "privacy/follow.h"
 #include "privacy/models.h"
 
@@ -193,7 +194,7 @@ static void check_chosen_key(Auditor *auditor, const Table *table, const Ruling 
                        .key_is_unique = follow_known(&auditor->book, table->id)->key_is_unique};
     uint32_t *key;
     Error words;
-    bool ok = follow_find_key(&auditor->book, table, &key, &demands.key_count, &words);
+    bool ok = chosen_key_find(&auditor->book, table, &key, &demands.key_count, &words);
 
     demands.key = key;
     for (uint32_t i = 0; i < table->column_count; i++)

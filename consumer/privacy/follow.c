@@ -7,11 +7,11 @@
 #include "privacy/follow.h"
 
 #include <stdlib.h>
-#include <strings.h>
 
 #include "config/shaping.h"
 #include "observe/log.h"
 #include "postgres/open_transactions.h"
+#include "privacy/chosen_key.h"
 #include "privacy/identify.h"
 #include "privacy/models.h"
 
@@ -52,20 +52,6 @@ KnownTable *follow_known(Rulebook *book, uint32_t id)
     return known;
 }
 
-/* An unquoted name in [keys] is folded, so one that differs only by case is meant too. */
-static bool is_chosen(const char *choice, const ColumnLineage *column)
-{
-    ColumnName name;
-
-    while (choice != NULL && key_choice_next(&choice, &name)) {
-        for (size_t i = 0; i < column->n_names; i++) {
-            if (strcasecmp(column->names[i], name.text) == 0)
-                return true;
-        }
-    }
-    return false;
-}
-
 /* Judges the columns anew, and lists the table as a model. Returns whether that changed it. */
 static bool review(Rulebook *book, Lineage *lineage)
 {
@@ -77,7 +63,7 @@ static bool review(Rulebook *book, Lineage *lineage)
     for (size_t i = 0; i < lineage->n_columns; i++) {
         ColumnLineage *column = lineage->columns[i];
         Treatment treatment = lineage_judge_column(book->config, lineage, names, column).treatment;
-        bool is_ruled = treatment != TREAT_PUBLISH || is_chosen(choice, column);
+        bool is_ruled = treatment != TREAT_PUBLISH || chosen_key_has(choice, column);
 
         if (has_list && column->is_key && column->is_ruled && !is_ruled && !book->is_quiet)
             log_warning(
@@ -191,6 +177,16 @@ static uint64_t hash_name(const char *name)
     return hash_text(HASH_START, name);
 }
 
+/* The columns' hashes are summed, so that a column can be taken out again. */
+static uint64_t hash_names(const Table *table)
+{
+    uint64_t sum = hash_text(hash_name(table->schema), table->name);
+
+    for (size_t i = 0; i < table->roster.count; i++)
+        sum += hash_name(table->roster.columns[i].name);
+    return sum;
+}
+
 static void remember_look(Rulebook *book, const Look *look, const Looked *looked)
 {
     const Table *table = looked->table;
@@ -200,13 +196,12 @@ static void remember_look(Rulebook *book, const Look *look, const Looked *looked
     Error ignored;
 
     known->looked_at = look->began_at;
-    known->all_names = known->sent_names = hash_text(hash_name(table->schema), table->name);
+    known->all_names = known->sent_names = hash_names(table);
     for (size_t i = 0; i < table->roster.count; i++) {
-        known->all_names += hash_name(table->roster.columns[i].name);
-        known->sent_names +=
-            looked->columns[i].is_unsent ? 0 : hash_name(table->roster.columns[i].name);
+        if (looked->columns[i].is_unsent)
+            known->sent_names -= hash_name(table->roster.columns[i].name);
     }
-    known->key_is_unique = follow_find_key(book, table, &key, &count, &ignored) &&
+    known->key_is_unique = chosen_key_find(book, table, &key, &count, &ignored) &&
                            looked_is_unique(looked, key, count);
     free(key);
 }
@@ -432,10 +427,8 @@ static bool look_again(Rulebook *book, uint32_t id, uint64_t xid, bool with_mode
 /* Whether the last look saw the table with these names, and so compared it with the models. */
 static bool was_seen(const KnownTable *known, const Table *table)
 {
-    uint64_t names = hash_text(hash_name(table->schema), table->name);
+    uint64_t names = hash_names(table);
 
-    for (size_t i = 0; i < table->roster.count; i++)
-        names += hash_name(table->roster.columns[i].name);
     return names == known->all_names || names == known->sent_names;
 }
 
@@ -538,48 +531,5 @@ bool follow_description(Rulebook *book, const Table *table, Lsn at, uint64_t xid
     if (changed)
         follow_save(book, lineage);
     models_pass_rules(book, table, lineage);
-    return true;
-}
-
-static uint32_t find_key_column(const Lineage *lineage, const Table *table, const char *name)
-{
-    uint32_t found = table_find_column(table, name);
-
-    for (uint32_t place = 0; found == table->column_count && place < table->column_count; place++) {
-        if (strcasecmp(table->columns[place].name, name) == 0)
-            found = place;
-    }
-    for (size_t i = 0; lineage != NULL && i < lineage->n_columns; i++) {
-        const ColumnLineage *column = lineage->columns[i];
-        bool had_name = false;
-
-        for (size_t k = 0; k < column->n_names; k++)
-            had_name |= strcasecmp(column->names[k], name) == 0;
-        for (size_t k = 0; had_name && found == table->column_count && k < column->n_names; k++)
-            found = table_find_column(table, column->names[k]);
-    }
-    return found;
-}
-
-bool follow_find_key(Rulebook *book, const Table *table, uint32_t **key, size_t *count,
-                     Error *error)
-{
-    const char *choice = key_choice_of(&book->config->sink, table->schema, table->name);
-    const Lineage *lineage = state_find_lineage(book->state, table->id);
-    ColumnName name;
-
-    *key = NULL;
-    *count = 0;
-    while (choice != NULL && key_choice_next(&choice, &name)) {
-        *key = xrealloc(*key, *count + 1, sizeof(uint32_t));
-        (*key)[*count] = find_key_column(lineage, table, name.text);
-        if ((*key)[(*count)++] == table->column_count) {
-            *count = 0;
-            return fail(error, ERROR_USAGE,
-                        "[keys] chooses column \"%s\", which table \"%s\".\"%s\" does not have or "
-                        "does not publish; check its spelling, and that no rule leaves it out",
-                        name.text, table->schema, table->name);
-        }
-    }
     return true;
 }

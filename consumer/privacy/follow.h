@@ -16,8 +16,8 @@ typedef struct KnownTable {
 
     /* These are from the last look at it. */
     Lsn looked_at;
-    uint64_t all_names; /* hashes of its columns' names, and of those that pgoutput sends */
-    uint64_t sent_names;
+    uint64_t all_names;  /* a hash of its names and its columns' */
+    uint64_t sent_names; /* the same, without the columns that pgoutput does not send */
     bool key_is_unique;
 
     KeptShape streamed; /* A copy may describe the table otherwise than the stream does. */
@@ -39,10 +39,6 @@ void follow_first_look(Rulebook *book, const Look *look);
  */
 bool follow_description(Rulebook *book, const Table *table, Lsn at, uint64_t xid,
                         Error *error) MUST_CHECK;
-
-/* Finds the columns that [keys] chooses, under any of their names. `key` is for free(). */
-bool follow_find_key(Rulebook *book, const Table *table, uint32_t **key, size_t *count,
-                     Error *error) MUST_CHECK;
 
 /* This is in rulebook.c. It returns the ruling for each column, for free(), and warns of some. */
 Ruling *rulebook_judge(Rulebook *book, const Table *table, Lsn at, bool *is_doubtful);

@@ -9,17 +9,38 @@ enum { NAMES_KEPT = 16 };
 
 typedef Walferry__V1__TableName TableName;
 
+/* The patterns of each setting that hides columns. Their order is a part of the stored hash. */
+typedef struct Rules {
+    const char *lists[5];
+} Rules;
+
+static Rules rules_of(const Config *config)
+{
+    const Selection *selection = &config->source.selection;
+
+    return (Rules){{selection->exclude_columns, selection->include_columns, config->mask.hash,
+                    config->mask.redact, config->mask.null}};
+}
+
 bool rules_hide_columns(const Config *config)
 {
-    const char *lists[] = {config->source.selection.exclude_columns,
-                           config->source.selection.include_columns, config->mask.hash,
-                           config->mask.redact, config->mask.null};
+    Rules rules = rules_of(config);
 
-    for (size_t i = 0; i < LENGTH_OF(lists); i++) {
-        if (!pattern_list_is_empty(lists[i]))
+    for (size_t i = 0; i < LENGTH_OF(rules.lists); i++) {
+        if (!pattern_list_is_empty(rules.lists[i]))
             return true;
     }
     return false;
+}
+
+uint64_t rules_hash(const Config *config)
+{
+    Rules rules = rules_of(config);
+    uint64_t hash = HASH_START;
+
+    for (size_t i = 0; i < LENGTH_OF(rules.lists); i++)
+        hash = hash_text(hash, rules.lists[i]);
+    return hash | 1;
 }
 
 bool rules_list_columns(const Config *config, const char *schema, const char *table)

@@ -31,6 +31,9 @@ static inline Ruling stricter_ruling(Ruling a, Ruling b)
 /* Whether any setting hides a column. */
 bool rules_hide_columns(const Config *config);
 
+/* This changes with the settings that hide columns. It is never 0. */
+uint64_t rules_hash(const Config *config);
+
 /* Whether source.include_columns names the table. */
 bool rules_list_columns(const Config *config, const char *schema, const char *table);
 
@@ -44,8 +47,7 @@ Ruling lineage_judge_name(const Config *config, const Lineage *lineage, TableNam
 Ruling lineage_judge_column(const Config *config, const Lineage *lineage, TableNames names,
                             const ColumnLineage *column);
 
-/* Whether a column that is added would be left out, as under an allow-list. `lineage` may be NULL.
- */
+/* Whether a new column would be left out, as under an allow-list. `lineage` may be NULL. */
 bool lineage_hides_new_columns(const Config *config, const Lineage *lineage, TableNames names);
 
 /* Returns the latest names. A lineage of a table always has some. */

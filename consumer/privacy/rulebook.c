@@ -5,6 +5,7 @@
 #include "config/shaping.h"
 #include "observe/log.h"
 #include "pattern.h"
+#include "privacy/chosen_key.h"
 #include "privacy/follow.h"
 #include "privacy/identify.h"
 #include "privacy/models.h"
@@ -15,18 +16,6 @@ static bool is_in_use(const Config *config)
 {
     return rules_hide_columns(config) || config->sink.keys.count > 0 ||
            !pattern_list_is_empty(config->sink.outbox.tables);
-}
-
-uint64_t rules_hash(const Config *config)
-{
-    const Selection *selection = &config->source.selection;
-    const char *lists[] = {selection->exclude_columns, selection->include_columns,
-                           config->mask.hash, config->mask.redact, config->mask.null};
-    uint64_t hash = HASH_START;
-
-    for (size_t i = 0; i < LENGTH_OF(lists); i++)
-        hash = hash_text(hash, lists[i]);
-    return hash | 1;
 }
 
 bool rulebook_begin(Rulebook *book, const char *publication, Look *look, Error *error)
@@ -213,7 +202,7 @@ static bool make_shape(Rulebook *book, const Table *table, Lsn at, bool checks, 
                        .key_is_unique = follow_known(book, table->id)->key_is_unique,
                        .is_outbox = is_outbox_table(&config->sink, table->schema, table->name)};
     uint32_t *key;
-    bool ok = follow_find_key(book, table, &key, &demands.key_count, error) || !checks;
+    bool ok = chosen_key_find(book, table, &key, &demands.key_count, error) || !checks;
 
     demands.key = key;
     for (size_t i = 0; i < table->column_count; i++) {

@@ -5,13 +5,14 @@
  * as soon as a name changes, so the rulebook keeps a lineage for each table that a rule concerns,
  * in the state, and hides whatever else the rules have once reached.
  *
- *   lineage.c    the names, and the rules that match them
- *   look.c       reads names and columns from the catalog
- *   identify.c   tells which columns a description of pgoutput's has
- *   follow.c     brings lineages up to date
- *   models.c     lets a new table take over another's rules
- *   rulebook.c   decides, and remembers its decisions
- *   audit.c      checks the rules against the tables before a start, and for `doctor`
+ *   lineage.c      the names, and the rules that match them
+ *   look.c         reads names and columns from the catalog
+ *   identify.c     tells which columns a description of pgoutput's has
+ *   follow.c       brings lineages up to date
+ *   chosen_key.c   finds the columns that [keys] chooses
+ *   models.c       lets a new table take over another's rules
+ *   rulebook.c     decides, and remembers its decisions
+ *   audit.c        checks the rules against the tables before a start, and for `doctor`
  *
  * For example, source.exclude_columns has public.card.pin. A migration creates card_new with the
  * same columns, and renames its pin to code. The new table has all of card's columns, so its
@@ -71,8 +72,5 @@ void rulebook_note_drop(Rulebook *book, uint32_t id, Lsn at);
  * tables, whose rules the new ones take over.
  */
 void rulebook_change_database(State *state);
-
-/* This changes with the settings that hide columns. It is never 0. */
-uint64_t rules_hash(const Config *config);
 
 #endif
