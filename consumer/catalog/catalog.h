@@ -11,6 +11,14 @@
     "  THEN pg_partition_root(c.oid) ELSE c.oid END"                                               \
     " JOIN pg_namespace AS n ON n.oid = r.relnamespace"
 
+/* Five columns: the TableNames of the table `c` in their order, and its ReplicaIdentity. */
+#define SQL_TABLE_NAMES                                                                            \
+    "n.nspname, r.relname,"                                                                        \
+    " (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace AND c.oid <> r.oid),"           \
+    " CASE WHEN c.oid <> r.oid THEN c.relname END, strpos('difn', c.relreplident)"
+
+enum { NAMES_SCHEMA, NAMES_NAME, NAMES_LEAF_SCHEMA, NAMES_LEAF_NAME, NAMES_IDENTITY, NAMES_WIDTH };
+
 #define SQL_WHERE_USER_TABLES                                                                      \
     " WHERE c.relkind = 'r' AND c.relpersistence <> 't' AND c.oid >= 16384"
 

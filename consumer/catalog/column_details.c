@@ -74,8 +74,7 @@ static bool find_type(Connection *connection, const char *printed, ColumnDetails
         connection, error,
         "SELECT t.oid, coalesce((SELECT m FROM unnest(ARRAY[p, p + 4, (p << 16 | (s & 2047)) + 4])"
         "  AS m WHERE CASE WHEN t.oid < 16384 AND t.typname NOT LIKE '%%interval'"
-        " THEN format_type(t.oid, m) = printed END LIMIT 1), "
-        "-1)"
+        " THEN format_type(t.oid, m) = printed END LIMIT 1), -1)"
         " FROM (VALUES (%s::text)) AS sent (printed),"
         " regexp_match(printed, '\\((\\d{1,9})(?:,(-?\\d{1,4}))?\\)') AS numbers,"
         " LATERAL (SELECT numbers[1]::int, numbers[2]::int) AS modifiers (p, s), pg_type AS t"

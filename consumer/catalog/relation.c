@@ -8,6 +8,7 @@
 enum { MAX_MISSING_SIZE = 8192 };
 
 #define COLUMN_TYPE_JOINS SQL_VALUE_TYPE_JOINS("a.atttypid")
+#define OWN_IS_KEY_COLUMN SQL_IS_KEY_COLUMN("own")
 #define KEY_COLUMN_TYPE SQL_BASE_TYPE("a.atttypid")
 
 /*
@@ -41,6 +42,35 @@ enum { MAX_MISSING_SIZE = 8192 };
     "(SELECT datcollversion <> pg_database_collation_actual_version(d.oid)"                        \
     " FROM pg_database AS d WHERE datname = current_database())"
 
+/* The columns of the query in read_columns(). */
+enum {
+    COLUMN_NAME,
+    COLUMN_TYPE,
+    COLUMN_NOT_NULL,
+    COLUMN_GENERATED,
+    COLUMN_VALUE_TYPE, /* and the two that follow it for result_missing_value() */
+    COLUMN_NUMBER = COLUMN_VALUE_TYPE + 3,
+    COLUMN_IS_SENT,
+    COLUMN_IS_KEY,
+    COLUMN_OWN_NUMBER
+};
+
+/* The columns of the query in read_key(). */
+enum {
+    INDEX_NAME,
+    INDEX_NUMBER,
+    INDEX_TYPE,
+    INDEX_COLLATION,
+    INDEX_DESCENDS,
+    INDEX_LESS,
+    INDEX_GREATER,
+    INDEX_EQUAL,
+    INDEX_AT_MOST,
+    INDEX_AT_LEAST,
+    INDEX_IS_CLOSED,
+    INDEX_HAS_DRIFTED
+};
+
 static char *name_at(const PGresult *result, int row, int column)
 {
     return utf8_name(PQgetvalue(result, row, column));
@@ -54,29 +84,36 @@ static void add_to_shape(Relation *relation, const PGresult *result, int row, in
     relation->shape = bytes_hash(relation->shape, text) | 1;
 }
 
+Table *result_table(const PGresult *result, int row, int column, uint32_t id)
+{
+    char *schema = name_at(result, row, column + NAMES_SCHEMA);
+    char *name = name_at(result, row, column + NAMES_NAME);
+    char *leaf_schema = name_at(result, row, column + NAMES_LEAF_SCHEMA);
+    char *leaf_name = name_at(result, row, column + NAMES_LEAF_NAME);
+    Table *table = table_new(id, (TableNames){schema, name, leaf_schema, leaf_name},
+                             (ReplicaIdentity)result_number(result, row, column + NAMES_IDENTITY));
+
+    free(schema);
+    free(name);
+    free(leaf_schema);
+    free(leaf_name);
+    return table;
+}
+
 static bool read_names(Connection *connection, uint32_t id, Relation *relation, Error *error)
 {
+    enum { FILE_ID = NAMES_WIDTH, ROOT_ID };
     PGresult *result = connection_query_row(
         connection, error,
-        "SELECT n.nspname, r.relname, c.relfilenode, r.oid, strpos('difn', c.relreplident),"
-        " (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace AND c.oid <> r.oid),"
-        " CASE WHEN c.oid <> r.oid THEN c.relname END" SQL_FROM_TABLES " WHERE c.oid = %u",
-        id);
-    char *names[4];
+        "SELECT " SQL_TABLE_NAMES ", c.relfilenode, r.oid" SQL_FROM_TABLES " WHERE c.oid = %u", id);
 
     if (result == NULL)
         return false;
-    names[0] = name_at(result, 0, 0);
-    names[1] = name_at(result, 0, 1);
-    names[2] = name_at(result, 0, 5);
-    names[3] = name_at(result, 0, 6);
-    relation->table = table_new(id, (TableNames){names[0], names[1], names[2], names[3]},
-                                (ReplicaIdentity)result_number(result, 0, 4));
-    for (size_t i = 0; i < LENGTH_OF(names); i++)
-        free(names[i]);
-    for (int column = 0; column <= 2; column++)
-        add_to_shape(relation, result, 0, column);
-    relation->root_id = relation->table->root_id = (uint32_t)result_number(result, 0, 3);
+    relation->table = result_table(result, 0, 0, id);
+    add_to_shape(relation, result, 0, NAMES_SCHEMA);
+    add_to_shape(relation, result, 0, NAMES_NAME);
+    add_to_shape(relation, result, 0, FILE_ID);
+    relation->root_id = relation->table->root_id = (uint32_t)result_number(result, 0, ROOT_ID);
     PQclear(result);
     return true;
 }
@@ -105,24 +142,27 @@ static void add_column(const Connection *connection, const Selection *selection,
                        const PGresult *result, int row)
 {
     Table *table = relation->table;
-    char *name = name_at(result, row, 0);
-    char *type = name_at(result, row, 1);
+    char *name = name_at(result, row, COLUMN_NAME);
+    char *type = name_at(result, row, COLUMN_TYPE);
     Buffer identifier = {0};
     Buffer missing = {0};
 
-    if (result_bool(result, row, 8) && selection_has_column(selection, table->schema, table->name,
-                                                            name, result_bool(result, row, 9))) {
-        sql_add_identifier(&identifier, PQgetvalue(result, row, 0));
+    if (result_bool(result, row, COLUMN_IS_SENT) &&
+        selection_has_column(selection, table->schema, table->name, name,
+                             result_bool(result, row, COLUMN_IS_KEY))) {
+        sql_add_identifier(&identifier, PQgetvalue(result, row, COLUMN_NAME));
         relation->identifiers[table->column_count] = buffer_take_text(&identifier);
-        relation->types[table->column_count] = result_value_type(connection, result, row, 4);
-        table_add_column(table, name, type, result_bool(result, row, 2),
-                         result_bool(result, row, 3));
-        result_missing_value(connection, result, row, 4, &missing);
+        relation->types[table->column_count] =
+            result_value_type(connection, result, row, COLUMN_VALUE_TYPE);
+        table_add_column(table, name, type, result_bool(result, row, COLUMN_NOT_NULL),
+                         result_bool(result, row, COLUMN_GENERATED));
+        result_missing_value(connection, result, row, COLUMN_VALUE_TYPE, &missing);
         table_number_column(table, (uint32_t)table->column_count - 1,
-                            (uint32_t)result_number(result, row, 7), buffer_bytes(&missing));
+                            (uint32_t)result_number(result, row, COLUMN_NUMBER),
+                            buffer_bytes(&missing));
     }
     table->roster.kind = ROSTER_NUMBERED;
-    roster_add(&table->roster, (uint32_t)result_number(result, row, 10), name);
+    roster_add(&table->roster, (uint32_t)result_number(result, row, COLUMN_OWN_NUMBER), name);
     buffer_free(&missing);
     free(name);
     free(type);
@@ -141,20 +181,16 @@ static bool read_columns(Connection *connection, const Selection *selection, Rel
         " (SELECT FROM pg_constraint WHERE conrelid = a.attrelid AND contype = 'n'"
         "  AND NOT convalidated AND conkey = ARRAY[a.attnum]),"
         " a.attgenerated = 's', " SQL_VALUE_TYPE_COLUMNS ", " SQL_MISSING_VALUE ", a.attnum,"
-        " a.attgenerated <> 'v' AND %s, " SQL_IS_KEY_COLUMN(
-            "own") ", own.attnum"
-                   " FROM pg_attribute AS a" COLUMN_TYPE_JOINS " JOIN pg_class AS c ON c.oid = %u"
-                   " LEFT JOIN pg_attribute AS own ON own.attrelid = c.oid AND own.attname = "
-                   "a.attname"
-                   " WHERE a.attrelid = %u AND a.attnum > 0 AND NOT a.attisdropped ORDER BY "
-                   "a.attnum",
+        " a.attgenerated <> 'v' AND %s, " OWN_IS_KEY_COLUMN ", own.attnum"
+        " FROM pg_attribute AS a" COLUMN_TYPE_JOINS " JOIN pg_class AS c ON c.oid = %u"
+        " LEFT JOIN pg_attribute AS own ON own.attrelid = c.oid AND own.attname = a.attname"
+        " WHERE a.attrelid = %u AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum",
         condition != NULL ? condition : "true", relation->table->id, relation->root_id);
-    size_t count = result != NULL ? (size_t)PQntuples(result) : 0;
 
     if (result == NULL)
         return false;
-    relation->types = xcalloc(count, sizeof(ValueType));
-    relation->identifiers = xcalloc(count, sizeof(char *));
+    relation->types = xcalloc((size_t)PQntuples(result), sizeof(ValueType));
+    relation->identifiers = xcalloc((size_t)PQntuples(result), sizeof(char *));
     for (int row = 0; row < PQntuples(result); row++)
         add_column(connection, selection, relation, result, row);
     PQclear(result);
@@ -178,7 +214,7 @@ static bool check_key_columns(const Selection *selection, Relation *relation,
     bool ok = true;
 
     for (int row = 0; ok && row < PQntuples(result); row++) {
-        char *name = name_at(result, row, 0);
+        char *name = name_at(result, row, INDEX_NAME);
 
         if (selection_excludes_column(selection, table->schema, table->name, name))
             ok = selection_refuse_key(table->schema, table->name, name, error);
@@ -191,23 +227,25 @@ static bool check_key_columns(const Selection *selection, Relation *relation,
 static void add_key_column(Relation *relation, const PGresult *result, int row)
 {
     Table *table = relation->table;
-    uint32_t column = find_column(table, PQgetvalue(result, row, 0));
-    int descending = result_bool(result, row, 4);
+    uint32_t column = find_column(table, PQgetvalue(result, row, INDEX_NAME));
+    bool descends = result_bool(result, row, INDEX_DESCENDS);
 
-    for (int i = 1; i <= 5; i++)
+    for (int i = INDEX_NUMBER; i <= INDEX_LESS; i++)
         add_to_shape(relation, result, row, i);
     table_add_key_column(table, column);
     relation->key[row] = (KeyColumn){
-        .expression = xprintf("%s::%s%s", relation->identifiers[column], PQgetvalue(result, row, 2),
-                              PQgetvalue(result, row, 3)),
-        .type = xstrdup(PQgetvalue(result, row, 2)),
-        .precedes = xstrdup(PQgetvalue(result, row, 5 + descending)),
-        .follows = xstrdup(PQgetvalue(result, row, 6 - descending)),
-        .not_after = xstrdup(PQgetvalue(result, row, 8 + descending)),
-        .equals = xstrdup(PQgetisnull(result, row, 7) ? "=" : PQgetvalue(result, row, 7)),
-        .is_closed = result_bool(result, row, 10)};
+        .expression =
+            xprintf("%s::%s%s", relation->identifiers[column], PQgetvalue(result, row, INDEX_TYPE),
+                    PQgetvalue(result, row, INDEX_COLLATION)),
+        .type = xstrdup(PQgetvalue(result, row, INDEX_TYPE)),
+        .precedes = xstrdup(PQgetvalue(result, row, descends ? INDEX_GREATER : INDEX_LESS)),
+        .follows = xstrdup(PQgetvalue(result, row, descends ? INDEX_LESS : INDEX_GREATER)),
+        .not_after = xstrdup(PQgetvalue(result, row, descends ? INDEX_AT_LEAST : INDEX_AT_MOST)),
+        .equals = xstrdup(
+            PQgetisnull(result, row, INDEX_EQUAL) ? "=" : PQgetvalue(result, row, INDEX_EQUAL)),
+        .is_closed = result_bool(result, row, INDEX_IS_CLOSED)};
     relation->key_is_closed |= relation->key[row].is_closed;
-    relation->key_has_drifted |= result_bool(result, row, 11);
+    relation->key_has_drifted |= result_bool(result, row, INDEX_HAS_DRIFTED);
 }
 
 static bool read_key(Connection *connection, const Selection *selection, Relation *relation,

@@ -36,6 +36,9 @@ ValueType result_value_type(const Connection *connection, const PGresult *result
 void result_missing_value(const Connection *connection, const PGresult *result, int row, int column,
                           Buffer *out);
 
+/* Takes SQL_TABLE_NAMES from `column` on, and returns a new table that has no columns yet. */
+Table *result_table(const PGresult *result, int row, int column, uint32_t id);
+
 /* Pieces of SQL for one column of the key's index. */
 typedef struct KeyColumn {
     char *expression; /* the column, as its base type and in the index's collation */

@@ -79,6 +79,8 @@ enum { TABLES_PER_QUERY = 200 };
     "  UNION ALL SELECT x.xmin FROM " LINKS " UNION ALL SELECT x.xmin FROM " LISTINGS              \
     "  UNION ALL SELECT x.xmin FROM " SCHEMA_LISTINGS ") AS x WHERE " IS_LATEST "))"
 
+#define IS_LISTED "EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = c.oid AND prpubid = pub)"
+
 /* `held` lists the users' types that a value of the column `a` can hold, at any depth. */
 #define HELD_TYPES                                                                                 \
     "LATERAL (SELECT CASE WHEN a.atttypid >= 16384 THEN ARRAY(WITH RECURSIVE h (id) AS"            \
@@ -93,13 +95,9 @@ enum { TABLES_PER_QUERY = 200 };
 /* The query has a row for each column, or one for a table that has none. */
 enum {
     ID,
-    SCHEMA,
-    NAME,
-    LEAF_SCHEMA,
-    LEAF_NAME,
-    ROOT_ID,
+    NAMES,
+    ROOT_ID = NAMES + NAMES_WIDTH,
     UNLOGGED,
-    IDENTITY,
     LAST_NUMBER,
     KEY,
     TABLE_VERSION,
@@ -208,10 +206,8 @@ static PGresult *ask(Connection *connection, const Catalog *catalog, const char 
 {
     return connection_query(
         connection, error,
-        "%s, tables AS MATERIALIZED (SELECT c.oid AS id, n.nspname, r.relname,"
-        " (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace AND c.oid <> r.oid),"
-        " CASE WHEN c.oid <> r.oid THEN c.relname END, r.oid AS root, c.relpersistence = 'u',"
-        " strpos('difn', c.relreplident), r.relnatts,"
+        "%s, tables AS MATERIALIZED (SELECT c.oid AS id, " SQL_TABLE_NAMES ","
+        " r.oid AS root, c.relpersistence = 'u', r.relnatts,"
         " (SELECT string_agg(a.attnum::text, ' ' ORDER BY k) FROM pg_index AS i"
         "  CROSS JOIN generate_series(0, i.indnkeyatts - 1) AS k"
         "  JOIN pg_attribute AS own ON own.attrelid = c.oid AND own.attnum = i.indkey[k]"
@@ -219,9 +215,7 @@ static PGresult *ask(Connection *connection, const Catalog *catalog, const char 
         "  WHERE " SQL_IS_KEY_INDEX "), " VERSION ", c.relfilenode, c.reltoastrelid, " MEMBERSHIP
         ", hashtextextended(ARRAY(SELECT xmin FROM pg_type WHERE oid IN (c.reltype, r.reltype)"
         "  ORDER BY oid)::text, 0), c.relowner::int8 << 32 | r.relowner::int8, c.xmin, " IS_BORN
-        ", " IS_REWRITTEN_IN_PLACE
-        ", EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = c.oid AND prpubid = "
-        "pub)" FROM_TABLES_IN_LINE " WHERE c.oid = ANY ('{%s}'))"
+        ", " IS_REWRITTEN_IN_PLACE ", " IS_LISTED FROM_TABLES_IN_LINE " WHERE c.oid = ANY ('{%s}'))"
         " SELECT tables.*, a.attnum, a.attname, a.atttypid, a.atttypmod,"
         " format_type(a.atttypid, a.atttypmod), b.oid, a.attnotnull, a.attgenerated = 's',"
         " " SQL_VALUE_TYPE_COLUMNS ", " SQL_MISSING_VALUE ", own.atthasmissing, own.xmin,"
@@ -310,14 +304,15 @@ static void read_table(const Connection *connection, const Selection *selection,
     Fingerprint *print = &table->fingerprint;
 
     walferry__v1__outline__init(outline);
-    outline->schema = name_at(result, first, SCHEMA);
-    outline->name = name_at(result, first, NAME);
-    outline->leaf_schema = name_at(result, first, LEAF_SCHEMA);
-    outline->leaf_name = name_at(result, first, LEAF_NAME);
+    outline->schema = name_at(result, first, NAMES + NAMES_SCHEMA);
+    outline->name = name_at(result, first, NAMES + NAMES_NAME);
+    outline->leaf_schema = name_at(result, first, NAMES + NAMES_LEAF_SCHEMA);
+    outline->leaf_name = name_at(result, first, NAMES + NAMES_LEAF_NAME);
     outline->root_id = id_at(result, first, ROOT_ID);
     outline->unlogged = result_bool(result, first, UNLOGGED);
     outline->selected = selection_has_table(selection, outline->schema, outline->name);
-    outline->replica_identity = (Walferry__V1__ReplicaIdentity)id_at(result, first, IDENTITY);
+    outline->replica_identity =
+        (Walferry__V1__ReplicaIdentity)id_at(result, first, NAMES + NAMES_IDENTITY);
     outline->last_number = id_at(result, first, LAST_NUMBER);
     outline->columns = xcalloc(room, sizeof(ColumnOutline *));
     outline->key = xcalloc(strlen(PQgetvalue(result, first, KEY)), sizeof(uint32_t));

@@ -4,18 +4,14 @@
 
 #include "base/text.h"
 #include "catalog/catalog.h"
+#include "catalog/relation.h"
 #include "postgres/server.h"
 
 /* The query has a row for each column, or one for a table that has none. */
 enum {
     ID,
-    SCHEMA,
-    NAME,
-    LEAF_SCHEMA,
-    LEAF_NAME,
-    IDENTITY,
-    LAST_NUMBER,
-    IS_PARTITIONED,
+    NAMES,
+    LAST_NUMBER = NAMES + NAMES_WIDTH,
     UNIQUE_KEYS,
     NUMBER,
     COLUMN_NAME,
@@ -52,26 +48,22 @@ static PGresult *ask(Connection *connection, const char *publication, const char
         connection, error,
         "WITH p AS (SELECT p.oid, to_jsonb(p)->>'pubgencols' = 's' AS has_generated"
         " FROM (SELECT) AS always LEFT JOIN pg_publication AS p ON pubname = %s),"
-        " tables (oid, nspname, relname, leaf_schema, leaf_name, identity, relnatts, "
-        "is_partitioned,"
-        " unique_keys, key) AS MATERIALIZED (SELECT c.oid, n.nspname, r.relname,"
-        " (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace AND c.oid <> r.oid),"
-        " CASE WHEN c.oid <> r.oid THEN c.relname END, strpos('difn', c.relreplident), c.relnatts,"
-        " c.relkind = 'p', " SQL_UNIQUE_KEYS ","
+        " tables (oid, nspname, relname, leaf_schema, leaf_name, identity, relnatts,"
+        " unique_keys, key) AS MATERIALIZED"
+        " (SELECT c.oid, " SQL_TABLE_NAMES ", c.relnatts, " SQL_UNIQUE_KEYS ","
         " (SELECT (i.indkey::int2[])[0:i.indnkeyatts - 1] FROM pg_index AS i"
         "  WHERE " SQL_IS_KEY_INDEX " LIMIT 1)" SQL_FROM_TABLES
         " WHERE (c.relkind = 'r' OR c.relkind = 'p' AND c.oid = r.oid) AND c.relpersistence <> 't'"
         " AND c.oid >= 16384%s)"
-        " SELECT c.oid, nspname, relname, leaf_schema, leaf_name, identity, relnatts, "
-        "is_partitioned,"
+        " SELECT c.oid, nspname, relname, leaf_schema, leaf_name, identity, relnatts,"
         " unique_keys, a.attnum, a.attname, format_type(a.atttypid, a.atttypmod), a.attnotnull,"
         " a.attnum = ANY (key), t.typcategory = 'S',"
         " t.typoutput IN ('timestamp_out'::regproc, 'timestamptz_out'::regproc),"
         " t.typoutput IN ('int2out'::regproc, 'int4out'::regproc, 'int8out'::regproc),"
         " a.attgenerated = 'v' OR a.attgenerated = 's' AND has_generated IS NOT TRUE OR %s"
         " FROM p, tables AS c LEFT JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attnum > 0"
-        "  AND NOT a.attisdropped LEFT JOIN pg_type AS t ON t.oid = a.atttypid ORDER BY 1, "
-        "a.attnum",
+        "  AND NOT a.attisdropped LEFT JOIN pg_type AS t ON t.oid = a.atttypid"
+        " ORDER BY 1, a.attnum",
         buffer_text(&name), buffer_text(&chosen), has_lists ? SQL_IS_UNLISTED("p.oid") : "false");
     buffer_free(&name);
     buffer_free(&chosen);
@@ -100,19 +92,12 @@ static void add_column(const PGresult *result, int row, Looked *looked)
 /* Reads the table whose rows are those from `first` up to `end`. */
 static Looked read_table(const PGresult *result, int first, int end)
 {
-    char *names[4];
-    Looked looked = {.columns = xcalloc((size_t)(end - first), sizeof(LookedColumn)),
+    uint32_t id = (uint32_t)result_number(result, first, ID);
+    Looked looked = {.table = result_table(result, first, NAMES, id),
+                     .columns = xcalloc((size_t)(end - first), sizeof(LookedColumn)),
                      .last_number = (uint32_t)result_number(result, first, LAST_NUMBER),
-                     .is_partitioned = result_bool(result, first, IS_PARTITIONED),
                      .unique_keys = xstrdup(PQgetvalue(result, first, UNIQUE_KEYS))};
 
-    for (int i = 0; i < (int)LENGTH_OF(names); i++)
-        names[i] = utf8_name(PQgetvalue(result, first, SCHEMA + i));
-    looked.table = table_new((uint32_t)result_number(result, first, ID),
-                             (TableNames){names[0], names[1], names[2], names[3]},
-                             (ReplicaIdentity)result_number(result, first, IDENTITY));
-    for (size_t i = 0; i < LENGTH_OF(names); i++)
-        free(names[i]);
     looked.table->roster.kind = ROSTER_NUMBERED;
     for (int row = first; row < end && !PQgetisnull(result, row, NUMBER); row++)
         add_column(result, row, &looked);

@@ -17,8 +17,7 @@ typedef struct Looked {
     Table *table; /* It has every column, as its roster does. Its key is in no special order. */
     LookedColumn *columns;
     uint32_t last_number; /* the highest that a column has had */
-    bool is_partitioned;
-    char *unique_keys; /* For looked_is_unique(). */
+    char *unique_keys;    /* For looked_is_unique(). */
 } Looked;
 
 typedef struct Look {
