@@ -4,6 +4,7 @@
 
 #include "base/map.h"
 #include "base/text.h"
+#include "config/shaping.h"
 #include "observe/log.h"
 #include "postgres/server.h"
 
@@ -240,6 +241,15 @@ bool catalog_check_named(const Catalog *catalog, const char *patterns, Error *er
             return false;
     }
     return true;
+}
+
+bool catalog_is_wanted(const SinkConfig *config, const char *patterns, const CatalogTable *table)
+{
+    const char *names[] = {table->schema, table->name};
+
+    return table->selected &&
+           (pattern_list_is_empty(patterns) ? !is_outbox_table(config, table->schema, table->name)
+                                            : pattern_list_matches(patterns, names, 2));
 }
 
 void catalog_warn_unmatched(const Catalog *catalog, const char *setting, const char *patterns)

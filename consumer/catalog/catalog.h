@@ -122,6 +122,12 @@ bool catalog_has_match(const Catalog *catalog, Pattern pattern);
 /* Fails, as a wrong argument, unless each pattern in the list matches a selected table. */
 bool catalog_check_named(const Catalog *catalog, const char *patterns, Error *error) MUST_CHECK;
 
+/*
+ * Whether a command that was given these patterns means the table. With none, it means every
+ * selected table but the outboxes.
+ */
+bool catalog_is_wanted(const SinkConfig *config, const char *patterns, const CatalogTable *table);
+
 /* Warns of each pattern in the list that matches no table. */
 void catalog_warn_unmatched(const Catalog *catalog, const char *setting, const char *patterns);
 

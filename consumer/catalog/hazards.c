@@ -24,14 +24,20 @@ static const Hazard kinds[] = {
 typedef struct Finder {
     void (*take)(void *context, const Hazard *hazard);
     void *context;
+    NameMap reported;
 } Finder;
 
-static void report(const Finder *finder, HazardKind kind, const char *subject)
+/* Many children of one table give the same hazard, which is passed on once. */
+static void report(Finder *finder, HazardKind kind, const char *subject)
 {
     Hazard hazard = kinds[kind];
+    char *key = xprintf("%s %s", hazard.id, subject);
 
     hazard.subject = subject;
-    finder->take(finder->context, &hazard);
+    if (name_map_find(&finder->reported, key) == NULL)
+        finder->take(finder->context, &hazard);
+    (void)name_map_obtain(&finder->reported, key, sizeof(char *));
+    free(key);
 }
 
 static bool is_selected(const Selection *selection, const PGresult *result, int row, int column)
@@ -56,8 +62,8 @@ static bool is_overlooked(const Selection *selection, const PGresult *result, in
 }
 
 /* Each row is a table `c` that may hold rows of the table `r`, which the selection would name. */
-static bool find_in_families(Connection *connection, const Selection *selection,
-                             const Finder *finder, Error *error)
+static bool find_in_families(Connection *connection, const Selection *selection, Finder *finder,
+                             Error *error)
 {
     enum { SCHEMA, NAME, OWN_SCHEMA, OWN_NAME, SQL_NAME, OWN_SQL_NAME, IS_FOREIGN, IS_CHILD };
     PGresult *result = connection_query(
@@ -71,6 +77,8 @@ static bool find_in_families(Connection *connection, const Selection *selection,
         " WHERE c.relpersistence <> 't' AND CASE c.relkind WHEN 'f' THEN r.oid <> c.oid"
         "  WHEN 'r' THEN inhparent IS NOT NULL OR c.relpersistence = 'u' END");
 
+    if (result == NULL)
+        return false;
     for (int row = 0; row < PQntuples(result); row++) {
         if (!is_selected(selection, result, row, SCHEMA))
             continue;
@@ -86,32 +94,13 @@ static bool find_in_families(Connection *connection, const Selection *selection,
         }
     }
     PQclear(result);
-    return result != NULL;
-}
-
-typedef struct Seen {
-    Finder next;
-    NameMap keys;
-} Seen;
-
-/* Many children of one table give the same hazard. */
-static void take_once(void *context, const Hazard *hazard)
-{
-    Seen *seen = context;
-    char *key = xprintf("%s %s", hazard->id, hazard->subject);
-    size_t known = seen->keys.count;
-
-    (void)name_map_obtain(&seen->keys, key, sizeof(char *));
-    if (seen->keys.count > known)
-        seen->next.take(seen->next.context, hazard);
-    free(key);
+    return true;
 }
 
 bool hazards_find(Connection *connection, const SourceConfig *config, const Catalog *catalog,
                   void (*take)(void *context, const Hazard *hazard), void *context, Error *error)
 {
-    Seen seen = {.next = {take, context}};
-    Finder finder = {take_once, &seen};
+    Finder finder = {.take = take, .context = context};
     const char *patterns = config->selection.tables;
     bool any_selected = false;
     Pattern pattern;
@@ -129,7 +118,7 @@ bool hazards_find(Connection *connection, const SourceConfig *config, const Cata
     if (catalog->is_listed_by_user && !any_selected)
         report(&finder, HAZARD_UNPUBLISHED, config->publication);
     ok = find_in_families(connection, &config->selection, &finder, error);
-    name_map_clear(&seen.keys);
+    name_map_clear(&finder.reported);
     return ok;
 }
 

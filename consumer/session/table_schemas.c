@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "config/registry.h"
-#include "config/shaping.h"
 #include "observe/log.h"
 #include "record/topic_names.h"
 #include "service/signals.h"
@@ -47,15 +46,6 @@ static bool visit_table(Visit *visit, uint32_t id, Error *error)
     return ok;
 }
 
-static bool is_wanted(const SinkConfig *config, const char *patterns, const CatalogTable *table)
-{
-    const char *names[] = {table->schema, table->name};
-
-    return table->selected &&
-           (pattern_list_is_empty(patterns) ? !is_outbox_table(config, table->schema, table->name)
-                                            : pattern_list_matches(patterns, names, 2));
-}
-
 bool session_visit_schemas(Session *session, const char *patterns, SchemaVisitor visitor,
                            void *context, Error *error)
 {
@@ -79,7 +69,8 @@ bool session_visit_schemas(Session *session, const char *patterns, SchemaVisitor
     for (size_t i = 0; ok && i < catalog.count; i++) {
         const CatalogTable *table = &catalog.tables[i];
 
-        if (!is_wanted(config, patterns, table) || id_map_find(&roots, table->root_id) != NULL)
+        if (!catalog_is_wanted(config, patterns, table) ||
+            id_map_find(&roots, table->root_id) != NULL)
             continue;
         if (!visit.encoder.format->layout->topic_per_leaf)
             id_map_add_id(&roots, table->root_id);

@@ -3,10 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "config/shaping.h"
 #include "event/message.h"
 #include "format/schemas.h"
-#include "postgres/server.h"
 #include "record/topic_names.h"
 #include "service/signals.h"
 #include "verify/verification.h"
@@ -183,18 +181,18 @@ static bool add_leaf(Verification *verification, uint32_t id, Error *error)
     return shape_leaf(verification, leaf, error);
 }
 
-typedef struct Tenancy {
-    char *topic; /* first, for NameMap */
-    uint32_t first;
+typedef struct TopicUse {
+    char *topic;       /* first, for NameMap */
+    uint32_t table_id; /* of the last table that was found to use it */
     bool is_shared;
-} Tenancy;
+} TopicUse;
 
-static void note_tenant(NameMap *topics, const char *topic, uint32_t tenant)
+static void note_use(NameMap *topics, const char *topic, uint32_t table_id)
 {
-    Tenancy *tenancy = name_map_obtain(topics, topic, sizeof(*tenancy));
+    TopicUse *use = name_map_obtain(topics, topic, sizeof(*use));
 
-    tenancy->is_shared |= tenancy->first != 0 && tenancy->first != tenant;
-    tenancy->first = tenant;
+    use->is_shared |= use->table_id != 0 && use->table_id != table_id;
+    use->table_id = table_id;
 }
 
 /* Only a route, or a name that Kafka cannot spell, gives two tables one topic. */
@@ -214,13 +212,13 @@ static void find_shared_topics(Verification *verification, const Catalog *catalo
                                  routed_topic(&config->routes, names, 2) == NULL))
             continue;
         topic = table_topic_name(config, &root);
-        note_tenant(&topics, topic, by_leaf ? table->id : table->root_id);
+        note_use(&topics, topic, by_leaf ? table->id : table->root_id);
         free(topic);
     }
     for (size_t i = 0; i < verification->target_count; i++) {
-        const Tenancy *tenancy = name_map_find(&topics, verification->targets[i]->topic);
+        const TopicUse *use = name_map_find(&topics, verification->targets[i]->topic);
 
-        verification->targets[i]->shares_topic = tenancy != NULL && tenancy->is_shared;
+        verification->targets[i]->shares_topic = use != NULL && use->is_shared;
     }
     name_map_clear(&topics);
 }
@@ -244,12 +242,8 @@ bool targets_find(Verification *verification, const char *patterns, Error *error
     ok = catalog_check_named(&catalog, patterns, error);
     for (size_t i = 0; ok && i < catalog.count; i++) {
         const CatalogTable *table = &catalog.tables[i];
-        const char *names[] = {table->schema, table->name};
 
-        if (!table->selected ||
-            (pattern_list_is_empty(patterns)
-                 ? is_outbox_table(&verification->config->sink, table->schema, table->name)
-                 : !pattern_list_matches(patterns, names, 2)))
+        if (!catalog_is_wanted(&verification->config->sink, patterns, table))
             continue;
         buffer_printf(&ids, "%s%u", ids.size > 0 ? "," : "", table->id);
         ok = check_not_stopped(error) && add_leaf(verification, table->id, error);
