@@ -290,6 +290,11 @@ static Verdict judge(const Fold *fold, Folded *folded, size_t slots)
                                                                  : VERDICT_DIFFERENT;
 }
 
+static bool verdict_is_wrong(Verdict verdict)
+{
+    return verdict <= VERDICT_DIFFERENT;
+}
+
 static bool judge_bucket(Fold *fold, Error *error)
 {
     Verification *verification = fold->verification;

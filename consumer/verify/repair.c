@@ -13,7 +13,7 @@
 #include "verify/verification.h"
 
 /* The daemon stores the keys that are waiting with each commit, so they go a few at a time. */
-enum { LINES_PER_READING = 256, REQUEST_BYTES = 128 * 1024 };
+enum { REQUEST_BYTES = 128 * 1024 };
 
 /* The real keys of the rows that are sought are held in memory. */
 enum { MAX_SOUGHT = 200000 };
@@ -21,7 +21,6 @@ enum { MAX_SOUGHT = 200000 };
 typedef struct Repairer {
     Verification *verification;
     Reading batch; /* of one leaf and one verdict */
-    size_t lines;
     int verdict;
     Repair **repairs; /* of the request that is being filled */
     size_t count;
@@ -99,10 +98,10 @@ static bool end_batch(Repairer *repairer, Error *error)
     buffer_add(&readings_add(&trial, batch->leaf)->keys, batch->keys.data, batch->keys.size);
     ok = tables_read(repairer->verification, &trial, (RowTaker){0}, error);
     if (ok && !batch->leaf->target->needs_scan && batch->leaf->target->problem == NULL) {
-        repairer->sent += repairer->lines;
+        repairer->sent += batch->key_count;
         ok = add_repair(repairer, batch->leaf, buffer_bytes(&batch->keys), 0, error);
     }
-    batch->keys.size = repairer->lines = 0;
+    batch->keys.size = batch->key_count = 0;
     progress_show_work("repairing", repairer->sent, repairer->total, "keys");
     return ok;
 }
@@ -130,21 +129,16 @@ static bool take_if_sought(void *context, Leaf *leaf, const Digest *digest, Byte
                            Row own_key, Error *error)
 {
     Repairer *repairer = context;
-    Readings *found = &repairer->found;
     uint64_t hash = ledger_hash_key(digest->target->index,
                                     digest_key(repairer->verification, digest, kafka_key));
+    Reading *found;
 
     (void)error;
     if (bsearch(&hash, repairer->sought.data, repairer->sought.size / sizeof(hash), sizeof(hash),
                 compare_hashes) == NULL)
         return true;
-    if (found->count == 0 || found->items[found->count - 1].leaf != leaf ||
-        repairer->lines == LINES_PER_READING ||
-        found->items[found->count - 1].keys.size >= REQUEST_BYTES / 2) {
-        (void)readings_add(found, leaf);
-        repairer->lines = 0;
-    }
-    repairer->lines += plan_add_key(&found->items[found->count - 1].keys, own_key, REPAIR_LINE_END);
+    found = readings_find_room(&repairer->found, leaf);
+    found->key_count += plan_add_key(&found->keys, own_key, REPAIR_LINE_END);
     return true;
 }
 
@@ -163,9 +157,7 @@ static bool repair_sought(Repairer *repairer, Error *error)
 
         repairer->batch.leaf = found->leaf;
         buffer_add(&repairer->batch.keys, found->keys.data, found->keys.size);
-        repairer->lines = 0;
-        for (size_t at = 0; at < found->keys.size; at++)
-            repairer->lines += found->keys.data[at] == '\n';
+        repairer->batch.key_count = found->key_count;
         ok = end_batch(repairer, error);
     }
     return ok;
@@ -179,14 +171,13 @@ static bool take_suspect(void *context, const Suspect *suspect, Error *error)
 
     if (leaf == NULL || target->problem != NULL)
         return true;
-    if ((leaf != repairer->batch.leaf || suspect->verdict != repairer->verdict ||
-         repairer->lines == LINES_PER_READING || repairer->batch.keys.size >= REQUEST_BYTES / 2) &&
+    if ((!reading_has_room(&repairer->batch, leaf) || suspect->verdict != repairer->verdict) &&
         !end_batch(repairer, error))
         return false;
     repairer->batch.leaf = leaf;
     repairer->verdict = suspect->verdict;
     if (key_add_line(repairer->verification, leaf, suspect->key, &repairer->batch.keys))
-        repairer->lines++;
+        repairer->batch.key_count++;
     else
         seek(repairer, leaf, suspect);
     return true;

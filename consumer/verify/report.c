@@ -31,6 +31,14 @@ static uint64_t count_wrong(const Target *target)
            target->counts[VERDICT_DIFFERENT];
 }
 
+/* id_map_next() passes over the name 0, which a table with no partitions has. */
+static const Leaf *target_any_leaf(const Target *target)
+{
+    const Leaf *first = id_map_next(&target->leaves, 0);
+
+    return first != NULL ? first : id_map_find((IdMap *)&target->leaves, 0);
+}
+
 static void add_command(Buffer *out, const char *words, const char *command, const Target *target)
 {
     const Table *table = target_any_leaf(target)->relation->table;

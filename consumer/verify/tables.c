@@ -10,6 +10,9 @@
 
 enum { FIRST_LIMIT = 64, POLL_MILLIS = 5, BUSY_PAUSE = 500 };
 
+enum { KEYS_PER_READING = 256, READING_BYTES = 64 * 1024 };
+
+/* What one worker is reading. */
 typedef struct Shift {
     Leaf *leaf; /* NULL while the worker is idle */
     Task task;
@@ -25,8 +28,8 @@ typedef struct TableReader {
     RowTaker taker;
     Workers *workers;
     Shift *shifts;
-    Leaf *leaf; /* whose rows are being passed on, like the next */
-    const TableShape *shape;
+    Leaf *leaf;              /* whose rows are being passed on */
+    const TableShape *shape; /* of that leaf */
     Encoded encoded;
     ParsedRecord record;
     uint64_t rows;
@@ -38,6 +41,27 @@ Reading *readings_add(Readings *readings, Leaf *leaf)
     readings->items = xrealloc(readings->items, readings->count + 1, sizeof(Reading));
     readings->items[readings->count] = (Reading){.leaf = leaf};
     return &readings->items[readings->count++];
+}
+
+bool reading_has_room(const Reading *reading, const Leaf *leaf)
+{
+    return reading->leaf == leaf && reading->key_count < KEYS_PER_READING &&
+           reading->keys.size < READING_BYTES;
+}
+
+Reading *readings_find_room(Readings *readings, Leaf *leaf)
+{
+    Reading *last = readings->count > 0 ? &readings->items[readings->count - 1] : NULL;
+
+    return last != NULL && reading_has_room(last, leaf) ? last : readings_add(readings, leaf);
+}
+
+void readings_free(Readings *readings)
+{
+    while (readings->count > 0)
+        buffer_free(&readings->items[--readings->count].keys);
+    free(readings->items);
+    readings->items = NULL;
 }
 
 /* Writes the row as the daemon would, and reads it as a record is read. Sets its key as that is. */
@@ -317,12 +341,4 @@ bool tables_read(Verification *verification, Readings *readings, RowTaker taker,
     parsed_record_free(&reader.record);
     readings_free(readings);
     return ok;
-}
-
-void readings_free(Readings *readings)
-{
-    while (readings->count > 0)
-        buffer_free(&readings->items[--readings->count].keys);
-    free(readings->items);
-    readings->items = NULL;
 }

@@ -32,11 +32,6 @@ typedef enum Verdict {
     VERDICT_COUNT
 } Verdict;
 
-static inline bool verdict_is_wrong(Verdict verdict)
-{
-    return verdict <= VERDICT_DIFFERENT;
-}
-
 /* A place in a topic. `order` counts the records that have been read, of all partitions. */
 typedef struct Moment {
     Lsn lsn;
@@ -203,13 +198,6 @@ Target *targets_look_up(Verification *verification, const char *schema, const ch
 void target_give_up(Verification *verification, Target *target, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
-static inline const Leaf *target_any_leaf(const Target *target)
-{
-    const Leaf *first = id_map_next(&target->leaves, 0);
-
-    return first != NULL ? first : id_map_find((IdMap *)&target->leaves, 0);
-}
-
 uint32_t leaf_name_hash(TableNames names);
 void targets_free(Verification *verification);
 
@@ -254,7 +242,11 @@ bool topics_read(Verification *verification, Error *error) MUST_CHECK;
 typedef struct Reading {
     Leaf *leaf;
     Buffer keys;
+    size_t key_count; /* Only whoever adds the keys keeps this up. */
 } Reading;
+
+/* Whether the reading is of this leaf, and short enough to take another key. */
+bool reading_has_room(const Reading *reading, const Leaf *leaf);
 
 /* All zeroes is an empty list. */
 typedef struct Readings {
@@ -263,6 +255,10 @@ typedef struct Readings {
 } Readings;
 
 Reading *readings_add(Readings *readings, Leaf *leaf);
+
+/* Returns the last reading if it has room for a key of this leaf, and else a new one. */
+Reading *readings_find_room(Readings *readings, Leaf *leaf);
+
 void readings_free(Readings *readings);
 
 /* This gets each row that is read, with the key that the table itself has for it. */

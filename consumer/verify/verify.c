@@ -10,7 +10,7 @@
 #include "verify/verification.h"
 
 /* With more suspects than this, their tables are read again whole, and only once. */
-enum { FEW_SUSPECTS = 20000, KEYS_PER_READING = 256, MAX_REPAIRS = 3 };
+enum { FEW_SUSPECTS = 20000, MAX_REPAIRS = 3 };
 
 enum { LOOK_INTERVAL = 100, LOOKS_BEFORE_WORD = 10 };
 
@@ -54,14 +54,12 @@ typedef struct Recheck {
     Verification *verification;
     bool is_by_key;
     Readings readings;
-    size_t lines; /* of the last reading */
 } Recheck;
 
 static bool ask_about(void *context, const Suspect *suspect, Error *error)
 {
     Recheck *recheck = context;
     Verification *verification = recheck->verification;
-    Readings *readings = &recheck->readings;
     Target *target = verification->targets[suspect->target];
     Leaf *leaf = id_map_find(&target->leaves, suspect->leaf);
     Entry entry = {.target = suspect->target,
@@ -73,13 +71,10 @@ static bool ask_about(void *context, const Suspect *suspect, Error *error)
     target->needs_scan |= !recheck->is_by_key || leaf == NULL ||
                           !key_add_line(verification, leaf, suspect->key, &line);
     if (!target->needs_scan) {
-        if (readings->count == 0 || readings->items[readings->count - 1].leaf != leaf ||
-            recheck->lines == KEYS_PER_READING) {
-            (void)readings_add(readings, leaf);
-            recheck->lines = 0;
-        }
-        buffer_add(&readings->items[readings->count - 1].keys, line.data, line.size);
-        recheck->lines++;
+        Reading *reading = readings_find_room(&recheck->readings, leaf);
+
+        buffer_add(&reading->keys, line.data, line.size);
+        reading->key_count++;
     }
     buffer_free(&line);
     return ledger_add(verification->ledger, &entry, suspect->key, NULL, error);
@@ -88,7 +83,8 @@ static bool ask_about(void *context, const Suspect *suspect, Error *error)
 /* Reads the suspects by key where that can be done, and their whole tables where it cannot. */
 static bool read_suspects(Verification *verification, Error *error)
 {
-    Recheck recheck = {verification, verification_suspects(verification) <= FEW_SUSPECTS, {0}, 0};
+    Recheck recheck = {.verification = verification,
+                       .is_by_key = verification_suspects(verification) <= FEW_SUSPECTS};
     bool ok;
 
     for (size_t i = 0; i < verification->target_count; i++)
