@@ -7,8 +7,7 @@
  * against this server, and that nothing is streamed until the state has been read again after the
  * fence.
  *
- *   locked -> checked -> fenced -> checked again -> slot made or adopted, at a first start ->
- * stored
+ *   locked -> checked -> fenced -> checked again -> (slot made or adopted) -> stored
  *
  * For example, a daemon is frozen in the middle of a commit, and the server times its lock out. A
  * spare takes the lock, reads position 100 and finds the slot in order. It then fences, which makes

@@ -12,8 +12,8 @@
 enum { LONGEST_COMMAND = 1200 };
 
 typedef struct Requests {
-    Buffer copied; /* the patterns of all requests that wait, like the next */
-    Buffer truncated;
+    Buffer copied;    /* the patterns of all requests that wait */
+    Buffer truncated; /* those of the requests that ask for a truncate too */
 } Requests;
 
 static bool collect_request(void *context, Bytes key, Bytes value)

@@ -25,8 +25,8 @@ typedef struct Session {
     State state;
     Rulebook rules;
     Tracker tracker;
-    bool has_seal;        /* The state's has been made from the settings. */
-    bool plugin_is_later; /* It is ours, and of a later release than 0.1.0. */
+    bool has_seal;        /* The state's seal has been made from the settings. */
+    bool plugin_is_later; /* The plugin is ours, and of a later release than 0.1.0. */
     bool settled;         /* no newer state can be hidden behind an open Kafka transaction */
     Server server;
     Slot slot;
@@ -38,9 +38,7 @@ typedef struct Session {
     bool must_prepare;
     /* These tables were missing from the publication at the last attempt; see Catalog.additions. */
     uint64_t tried_additions;
-    /*
-     * The sink has found this topic with fewer partitions than it has had. NULL if there is none.
-     */
+    /* The sink has found this topic with fewer partitions than it has had. It may be NULL. */
     const char *shrunk_topic;
 
     /*

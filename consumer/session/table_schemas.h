@@ -1,5 +1,4 @@
-/* Works out the schemas that the daemon would give the tables as they are now.
- */
+/* Works out the schemas that the daemon would give the tables as they are now. */
 #ifndef WALFERRY_SESSION_TABLE_SCHEMAS_H
 #define WALFERRY_SESSION_TABLE_SCHEMAS_H
 

@@ -4,8 +4,7 @@
 
 #include "session/session.h"
 
-/* Set the first two members, and leave the rest zero. It opens what it needs when it is first used.
- */
+/* Set the first two members, and leave the rest zero. The first use opens what it needs. */
 typedef struct Translator {
     const Config *config;
     bool outlasts_outages; /* It waits for the registry and for Kafka however long that takes. */

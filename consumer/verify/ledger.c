@@ -11,8 +11,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-/* A bucket's keys are in memory while it is folded, and a block of every bucket until it is full.
- */
+/* Memory holds the keys of the bucket that is being folded, and each bucket's unfilled block. */
 enum { BUCKET_BYTES = 4 * 1024 * 1024, MAX_BUCKETS = 2048, BLOCK_BYTES = 15 * 1024 };
 
 #define MEGABYTE (UINT64_C(1024) * 1024)
@@ -37,8 +36,8 @@ struct Ledger {
     "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"               \
     "PRAGMA locking_mode = EXCLUSIVE; PRAGMA cache_size = -4096; PRAGMA secure_delete = OFF;"      \
     "CREATE TABLE block (bucket INTEGER, entries BLOB); CREATE INDEX by_bucket ON block (bucket);" \
-    "CREATE TABLE suspect (target INTEGER, leaf INTEGER, verdict INTEGER, rows INTEGER, key "      \
-    "BLOB);"                                                                                       \
+    "CREATE TABLE suspect"                                                                         \
+    " (target INTEGER, leaf INTEGER, verdict INTEGER, rows INTEGER, key BLOB);"                    \
     "CREATE INDEX by_place ON suspect (target, leaf, verdict); BEGIN"
 
 static bool fail_on(const Ledger *ledger, Error *error)

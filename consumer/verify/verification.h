@@ -139,7 +139,7 @@ typedef struct Digest {
     bool keyless;
     uint32_t leaf; /* as Leaf.name */
     EventId id;
-    uint64_t identity; /* that hash under Target.keys_repeat, and 0 for a tombstone */
+    uint64_t identity; /* the hash that Target.keys_repeat speaks of; 0 for a tombstone */
     uint32_t *before;  /* slots; only for a keyless row that has an old image, else NULL */
     uint32_t *after;
 } Digest;
@@ -268,7 +268,7 @@ typedef struct RowTaker {
     void *context;
 } RowTaker;
 
-/* Returns the one that enters the rows into the ledger. */
+/* Returns the taker that enters the rows into the ledger. */
 RowTaker tables_enterer(Verification *verification);
 
 /*
@@ -280,8 +280,7 @@ bool tables_read(Verification *verification, Readings *readings, RowTaker taker,
 
 /* fold.c */
 
-/* Judges every key in the first round, and later those that were asked about. Keeps the suspects.
- */
+/* Judges every key in the first round, and later those asked about. It keeps the suspects. */
 bool fold_round(Verification *verification, Error *error) MUST_CHECK;
 
 /* repair.c */
