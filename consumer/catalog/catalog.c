@@ -4,6 +4,7 @@
 
 #include "base/map.h"
 #include "base/text.h"
+#include "config/shaping.h"
 #include "observe/log.h"
 #include "postgres/server.h"
 
@@ -195,7 +196,7 @@ void catalog_warn_left_out(const Catalog *catalog)
 
         if (why == NULL || id_map_find(&now, hash) != NULL)
             continue;
-        id_map_add(&now, xmemdup(&hash, sizeof(hash)));
+        id_map_add_id(&now, hash);
         if (id_map_find(&said, hash) == NULL)
             log_warning("a selected table is left out: %s", why);
     }
@@ -240,6 +241,15 @@ bool catalog_check_named(const Catalog *catalog, const char *patterns, Error *er
             return false;
     }
     return true;
+}
+
+bool catalog_is_wanted(const SinkConfig *config, const char *patterns, const CatalogTable *table)
+{
+    const char *names[] = {table->schema, table->name};
+
+    return table->selected &&
+           (pattern_list_is_empty(patterns) ? !is_outbox_table(config, table->schema, table->name)
+                                            : pattern_list_matches(patterns, names, 2));
 }
 
 void catalog_warn_unmatched(const Catalog *catalog, const char *setting, const char *patterns)

@@ -11,6 +11,14 @@
     "  THEN pg_partition_root(c.oid) ELSE c.oid END"                                               \
     " JOIN pg_namespace AS n ON n.oid = r.relnamespace"
 
+/* Five columns: the TableNames of the table `c` in their order, and its ReplicaIdentity. */
+#define SQL_TABLE_NAMES                                                                            \
+    "n.nspname, r.relname,"                                                                        \
+    " (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace AND c.oid <> r.oid),"           \
+    " CASE WHEN c.oid <> r.oid THEN c.relname END, strpos('difn', c.relreplident)"
+
+enum { NAMES_SCHEMA, NAMES_NAME, NAMES_LEAF_SCHEMA, NAMES_LEAF_NAME, NAMES_IDENTITY, NAMES_WIDTH };
+
 #define SQL_WHERE_USER_TABLES                                                                      \
     " WHERE c.relkind = 'r' AND c.relpersistence <> 't' AND c.oid >= 16384"
 
@@ -113,6 +121,12 @@ bool catalog_has_match(const Catalog *catalog, Pattern pattern);
 
 /* Fails, as a wrong argument, unless each pattern in the list matches a selected table. */
 bool catalog_check_named(const Catalog *catalog, const char *patterns, Error *error) MUST_CHECK;
+
+/*
+ * Whether a command that was given these patterns means the table. With none, it means every
+ * selected table but the outboxes.
+ */
+bool catalog_is_wanted(const SinkConfig *config, const char *patterns, const CatalogTable *table);
 
 /* Warns of each pattern in the list that matches no table. */
 void catalog_warn_unmatched(const Catalog *catalog, const char *setting, const char *patterns);
