@@ -266,24 +266,29 @@ bool debezium_add_image(Encoded *out, bool is_avro, const Encoding *encoding, bo
 
 /*
  * We escape every control as \u00xx. Kafka Connect's Jackson writes capitals, and leaves DEL and C1
- * as they are.
+ * as they are. Any other escape is one that an outbox's payload came with, and is kept.
  */
 static size_t respell_escape(Buffer *out, const uint8_t *at)
 {
+    enum { UNICODE_ESCAPE = sizeof("\\u0000") - 1 };
+    char digits[sizeof("0000")] = "";
     unsigned long code;
 
     if (at[1] != 'u') {
         buffer_add(out, at, 2);
         return 2;
     }
-    code = strtoul((char[]){(char)at[4], (char)at[5], '\0'}, NULL, 16);
+    memcpy(digits, at + 2, sizeof(digits) - 1);
+    code = strtoul(digits, NULL, 16);
     if (code < ' ')
         buffer_printf(out, "\\u%04lX", code);
-    else if (code < 0x80)
+    else if (code == 0x7f)
         buffer_add_char(out, (char)code);
-    else
+    else if (code >= 0x80 && code <= 0x9f)
         buffer_add(out, (uint8_t[]){0xc2, (uint8_t)code}, 2);
-    return strlen("\\u0000");
+    else
+        buffer_add(out, at, UNICODE_ESCAPE);
+    return UNICODE_ESCAPE;
 }
 
 static size_t respell_as_surrogates(Buffer *out, const uint8_t *at)

@@ -201,6 +201,16 @@ def test_an_expanded_payload_loses_nothing(outbox):
     ]
 
 
+def test_an_expanded_payload_keeps_its_own_escapes(outbox, db):
+    """Unlike jsonb, json keeps the escapes that the application wrote."""
+    db.sql("ALTER TABLE outbox ALTER payload TYPE json")
+    start(outbox, outbox__expand_json="on")
+    payload = r'{"s": "\u00e9 \u20ac \u0101 \ud83d\ude00 \u0022 \u005c \u001b \u0085 \\u0041"}'
+    send(outbox, payload=payload)
+    (message,) = messages(outbox)
+    assert json.loads(message.value) == json.loads(payload)
+
+
 def test_an_update_can_stop_the_stream(outbox, db):
     daemon = start(outbox, outbox__on_update="stop")
     send(outbox)
