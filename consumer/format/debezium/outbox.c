@@ -58,6 +58,24 @@ static bool add_json(const Reading *reading, Buffer *out, const Cell *cell)
                 "the value of column \"%s\" has no form in Debezium's JSON", cell->name);
 }
 
+/* Replaces the JSON string that begins at `start`, and ends the buffer, with its content. */
+static void unquote(Buffer *out, size_t start)
+{
+    const char *quoted = (const char *)out->data + start;
+    size_t size = out->size - start;
+    json_t *string;
+
+    if (memchr(quoted, '\\', size) == NULL) {
+        memmove(out->data + start, quoted + 1, size - 2);
+        out->size -= 2;
+        return;
+    }
+    string = allocated(json_loadb(quoted, size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
+    out->size = start;
+    buffer_add(out, json_string_value(string), json_string_length(string));
+    json_decref(string);
+}
+
 /* This is Kafka Connect's text of a value. It has bytes in base64 unless they are `raw`. */
 static bool add_bare(const Reading *reading, Buffer *out, const Cell *cell, bool raw)
 {
@@ -73,10 +91,8 @@ static bool add_bare(const Reading *reading, Buffer *out, const Cell *cell, bool
     }
     if (!add_json(reading, out, cell))
         return false;
-    if (out->data[start] == '"') {
-        out->size -= 2;
-        memmove(out->data + start, out->data + start + 1, out->size - start);
-    }
+    if (out->data[start] == '"')
+        unquote(out, start);
     return true;
 }
 

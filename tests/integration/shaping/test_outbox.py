@@ -211,6 +211,13 @@ def test_an_expanded_payload_keeps_its_own_escapes(outbox, db):
     assert json.loads(message.value) == json.loads(payload)
 
 
+def test_a_bare_payload_has_no_escapes_of_json(outbox, db):
+    db.sql("CREATE EXTENSION hstore; ALTER TABLE outbox ALTER payload TYPE hstore USING NULL")
+    start(outbox, outbox__value_format="bare")
+    send(outbox, payload="a=>b")
+    assert [record.value for record in messages(outbox)] == [b'{"a":"b"}']
+
+
 def test_an_update_can_stop_the_stream(outbox, db):
     daemon = start(outbox, outbox__on_update="stop")
     send(outbox)
