@@ -1,8 +1,6 @@
 #include "event/text_scan.h"
 
-#define MICROS_PER_SECOND INT64_C(1000000)
-
-enum { MAX_YEAR = 5874897, DAYS_PER_400_YEARS = 146097, MARCH_OF_YEAR_0_TO_1970 = 719468 };
+enum { MAX_YEAR = 5874897 };
 
 static bool at_digit(const Scanner *scanner)
 {
@@ -21,6 +19,20 @@ bool scan_word(Scanner *scanner, const char *word)
     if ((size_t)(scanner->end - scanner->next) < length || memcmp(scanner->next, word, length) != 0)
         return false;
     scanner->next += length;
+    return true;
+}
+
+bool scan_quoted(Scanner *scanner, Buffer *content)
+{
+    if (!scan_char(scanner, '"'))
+        return false;
+    content->size = 0;
+    while (!scan_char(scanner, '"')) {
+        (void)scan_char(scanner, '\\');
+        if (at_end(scanner))
+            return false;
+        buffer_add_char(content, (char)*scanner->next++);
+    }
     return true;
 }
 

@@ -1,4 +1,4 @@
-/* Reading numbers, dates and times as PostgreSQL prints them under our fixed settings. */
+/* Reads numbers, strings, dates and times as PostgreSQL prints them under our fixed settings. */
 #ifndef WALFERRY_EVENT_TEXT_SCAN_H
 #define WALFERRY_EVENT_TEXT_SCAN_H
 
@@ -24,6 +24,9 @@ static inline bool scan_char(Scanner *scanner, char wanted)
 
 bool scan_word(Scanner *scanner, const char *word);
 bool scan_integer(Scanner *scanner, int64_t *number) MUST_CHECK;
+
+/* Reads a string in double quotes, as an array or an hstore has it, and replaces `content`. */
+bool scan_quoted(Scanner *scanner, Buffer *content) MUST_CHECK;
 
 /* Each takes the whole text. False also for what the typed form cannot hold, such as infinity. */
 bool parse_date(Bytes text, int64_t *days) MUST_CHECK;

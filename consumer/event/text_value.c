@@ -9,10 +9,6 @@
 /* Room for any value of fixed size. Lengths this small take one byte. */
 enum { SMALL_VALUE = 64 };
 
-/* As the plugin writes them: equal values must give equal keys. */
-#define FLOAT4_NAN_BITS 0x7fc00000
-#define FLOAT8_NAN_BITS UINT64_C(0x7ff8000000000000)
-
 /* The OIDs of built-in types never change. */
 static const struct {
     uint32_t oid;
@@ -226,29 +222,15 @@ static bool scan_bounds(ArrayText *array)
     return count == 0 || scan_char(scanner, '=');
 }
 
-static bool scan_quoted(ArrayText *array)
-{
-    Scanner *scanner = &array->scanner;
-
-    array->unquoted.size = 0;
-    while (!scan_char(scanner, '"')) {
-        (void)scan_char(scanner, '\\');
-        if (scanner->next == scanner->end)
-            return false;
-        buffer_add_char(&array->unquoted, (char)*scanner->next++);
-    }
-    return true;
-}
-
 static bool scan_element(ArrayText *array)
 {
     Scanner *scanner = &array->scanner;
     Bytes text = {scanner->next, 0};
-    bool quoted = scan_char(scanner, '"');
+    bool quoted = scanner->next != scanner->end && *scanner->next == '"';
 
     array->value.size = 0;
     if (quoted) {
-        if (!scan_quoted(array))
+        if (!scan_quoted(scanner, &array->unquoted))
             return false;
         text = buffer_bytes(&array->unquoted);
     } else {

@@ -5,7 +5,15 @@
 #include "base/buffer.h"
 #include "wire.h"
 
+#define MICROS_PER_SECOND INT64_C(1000000)
 #define MICROS_PER_DAY INT64_C(86400000000)
+
+/* The calendar repeats after 400 years. Both of these count days. */
+enum { DAYS_PER_400_YEARS = 146097, MARCH_OF_YEAR_0_TO_1970 = 719468 };
+
+/* Equal values must give equal keys, so every NaN has these bits, as in the plugin and in Java. */
+#define FLOAT4_NAN_BITS UINT32_C(0x7fc00000)
+#define FLOAT8_NAN_BITS UINT64_C(0x7ff8000000000000)
 
 enum { UUID_SIZE = 16, MAX_DIMENSIONS = 6 /* PostgreSQL's MAXDIM */ };
 
@@ -44,6 +52,12 @@ static inline ValueKind value_kind(Bytes encoded)
     if (!wire_get_raw_varint(&reader, &tag) || tag >> 3 > VALUE_RAW_TEXT)
         return VALUE_ABSENT;
     return (ValueKind)(tag >> 3);
+}
+
+/* Whether the kind stands in the place of a value: NULL, unchanged or omitted. */
+static inline bool value_kind_is_mark(ValueKind kind)
+{
+    return kind == VALUE_NULL || kind == VALUE_UNCHANGED || kind == VALUE_OMITTED;
 }
 
 typedef struct Array {

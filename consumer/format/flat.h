@@ -37,7 +37,7 @@ void flat_add_extras(Buffer *out, const FlatExtras *extras, const Encoder *encod
 /* Adds their schemas for Kafka Connect to a list of fields. */
 void flat_add_schemas(Buffer *fields, const FlatExtras *extras);
 
-/* Returns the letter that Debezium has for an operation on a table. */
+/* Returns the letter that Debezium has for a change to a table, or NULL for any other event. */
 const char *operation_letter(Op op);
 
 /* Makes Format.read_view's result of a flat row, which it takes. It is NULL for no object. */

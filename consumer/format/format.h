@@ -282,6 +282,9 @@ extern const Format json_format;
 bool json_encode_key(const Event *event, KeyKind kind, Buffer *out);
 bool json_encode_event(const Event *event, Buffer *out);
 
+/* Appends a row's key as a message quotes it, which is "(none)" if it has none to show. */
+void json_describe_key(const Event *event, Buffer *out);
+
 /* Shows bytes as a string if they are text, and otherwise in an object that cannot be one. */
 void json_add_content(Buffer *out, Bytes content);
 

@@ -391,6 +391,12 @@ bool json_encode_key(const Event *event, KeyKind kind, Buffer *out)
     return ok;
 }
 
+void json_describe_key(const Event *event, Buffer *out)
+{
+    if (event->keyless || !json_encode_key(event, KEY_OF_ROW, out))
+        buffer_add_text(out, "(none)");
+}
+
 bool json_encode_event(const Event *event, Buffer *out)
 {
     size_t start = out->size;

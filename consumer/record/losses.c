@@ -48,12 +48,10 @@ bool losses_note(Losses *losses, const Event *event, const Encoded *encoded, Err
     loss_note(encoded->loss);
     if (!losses->stops && !is_due(losses, event, encoded))
         return true;
-    if (event->keyless || !json_encode_key(event, KEY_OF_ROW, &key))
-        buffer_add_text(&key, "(none)");
+    json_describe_key(event, &key);
     error_set(error, ERROR_OPERATOR,
               "column \"%s\" of table \"%s\".\"%s\" %s, so a stock sink stores a wrong value, or "
-              "stops, at "
-              "the row with key %.*s, at " LSN_FORMAT "; %s",
+              "stops, at the row with key %.*s, at " LSN_FORMAT "; %s",
               encoded->lost->name, event->table->schema, event->table->name,
               words[encoded->loss].cause, KEY_SHOWN, buffer_text(&key),
               LSN_PARTS(event->id.commit_lsn), words[encoded->loss].fix);

@@ -391,7 +391,7 @@ RecordStatus parsed_record_read(ParsedRecord *record, Bytes value)
     buffer_reset(&record->text);
     buffer_reset(&record->columns);
     buffer_reset(&record->fields);
-    protobuf_c_message_free_unpacked(record->unpacked, NULL);
+    message_free(record->unpacked);
     record->unpacked = NULL;
     /* As a protobuf tag, a brace would open a group, which proto3 does not have. */
     if (value.size > 0 && value.data[0] == '{')
@@ -453,5 +453,5 @@ void parsed_record_free(ParsedRecord *record)
     buffer_free(&record->text);
     buffer_free(&record->columns);
     buffer_free(&record->fields);
-    protobuf_c_message_free_unpacked(record->unpacked, NULL);
+    message_free(record->unpacked);
 }

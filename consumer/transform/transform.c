@@ -71,16 +71,14 @@ static bool shape_row(Transformer *transformer, const TableShape *shape, const E
     for (const Field *field = row.fields; field < row.fields + row.count; field++) {
         const ShapedColumn *column = &shape->columns[field->column - event->table->columns];
         Bytes value = field->value;
-        ValueKind kind;
 
         if (column->treatment == TREAT_OMIT)
             continue;
-        kind = column->treatment != TREAT_PUBLISH ? value_kind(value) : VALUE_NULL;
         if (column->treatment == TREAT_NULL)
             value = (Bytes){null_value, sizeof(null_value)};
-        else if (column->treatment == TREAT_REDACT && kind != VALUE_NULL)
+        else if (column->treatment == TREAT_REDACT && value_kind(value) != VALUE_NULL)
             value = redaction_of(transformer);
-        else if (kind != VALUE_NULL && kind != VALUE_UNCHANGED && kind != VALUE_OMITTED &&
+        else if (column->treatment == TREAT_HASH && !value_kind_is_mark(value_kind(value)) &&
                  !hash_value(transformer, event, &value, error))
             return false;
         values[column->place] = value;
@@ -149,8 +147,7 @@ bool transform_check(Transformer *transformer, const Event *event, Error *error)
         return event->op != OP_UPDATE || check_outbox_update(transformer, event, error);
     if (!event->oversize)
         return true;
-    if (event->keyless || !json_encode_key(event, KEY_OF_ROW, &key))
-        buffer_add_text(&key, "(none)");
+    json_describe_key(event, &key);
     error_set(error, ERROR_OPERATOR,
               "the row of table \"%s\".\"%s\" with key %.*s, committed at " LSN_FORMAT
               ", is larger than source.max_row_size (%" PRId64

@@ -1,9 +1,11 @@
 #include "format/debezium/emit.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/number_text.h"
 #include "base/text.h"
+#include "event/value.h"
 #include "format/base64.h"
 
 void emit_bytes(Emitter to, Bytes bytes)
@@ -20,25 +22,18 @@ void emit_bytes(Emitter to, Bytes bytes)
 
 void emit_name(Emitter to, Bytes name)
 {
-    Buffer spelled = {0};
-
     if (!to.is_avro) {
         json_add_name(to.out, name);
-        return;
-    }
-    if (utf8_is_valid(name)) {
+    } else if (utf8_is_valid(name)) {
         emit_bytes(to, name);
-        return;
+    } else {
+        char *raw = xmemdup(name.data, name.size);
+        char *spelled = utf8_name(raw);
+
+        emit_bytes(to, bytes_of(spelled));
+        free(spelled);
+        free(raw);
     }
-    for (size_t at = 0, length; at<name.size; at += length> 0 ? length : 1) {
-        length = utf8_character_length(name.data + at, name.size - at);
-        if (length > 0)
-            buffer_add(&spelled, name.data + at, length);
-        else
-            buffer_printf(&spelled, "\\x%02x", name.data[at]);
-    }
-    emit_bytes(to, buffer_bytes(&spelled));
-    buffer_free(&spelled);
 }
 
 /* Java has one NaN, and a key's bytes must not depend on which one PostgreSQL has stored. */
@@ -51,7 +46,7 @@ static void add_avro_float(Buffer *out, double number, bool single)
     memcpy(&low_bits, &narrow, sizeof(low_bits));
     memcpy(&bits, &number, sizeof(bits));
     if (isnan(number))
-        bits = single ? UINT64_C(0x7fc00000) : UINT64_C(0x7ff8000000000000);
+        bits = single ? FLOAT4_NAN_BITS : FLOAT8_NAN_BITS;
     else if (single)
         bits = low_bits;
     for (size_t i = 0; i < (single ? sizeof(float) : sizeof(double)); i++)

@@ -76,16 +76,7 @@ bool debezium_add_point(Emitter to, Bytes text)
 
 static bool copy_quoted(Scanner *scanner, Buffer *scratch, Buffer *out)
 {
-    if (!scan_char(scanner, '"'))
-        return false;
-    scratch->size = 0;
-    while (!scan_char(scanner, '"')) {
-        (void)scan_char(scanner, '\\');
-        if (scanner->next == scanner->end)
-            return false;
-        buffer_add_char(scratch, (char)*scanner->next++);
-    }
-    return json_add_string(out, buffer_bytes(scratch));
+    return scan_quoted(scanner, scratch) && json_add_string(out, buffer_bytes(scratch));
 }
 
 static bool copy_pair(Scanner *scanner, Buffer *scratch, Buffer *out)

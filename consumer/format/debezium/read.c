@@ -109,11 +109,11 @@ static void apply_headers(json_t *view, const char *image, const Headers *header
 
 static Op op_of_letter(const char *letter)
 {
-    static const char letters[] = "cudtr";
-    static const Op ops[] = {OP_INSERT, OP_UPDATE, OP_DELETE, OP_TRUNCATE, OP_READ};
-    const char *found = letter != NULL && strlen(letter) == 1 ? strchr(letters, *letter) : NULL;
-
-    return found != NULL ? ops[found - letters] : OP_MESSAGE;
+    for (Op op = OP_INSERT; letter != NULL && op < OP_LIMIT; op++) {
+        if (operation_letter(op) != NULL && strcmp(operation_letter(op), letter) == 0)
+            return op;
+    }
+    return OP_MESSAGE;
 }
 
 /* source.sequence is a JSON array in a string, whose second item is the ordinal. */

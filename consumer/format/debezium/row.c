@@ -29,7 +29,7 @@ static Fit add_cell(Emitter to, const DebeziumColumn *column, const Value *value
 
     if (to.is_avro)
         add_buffer(to.out, &column->avro_branch);
-    if (value->kind != VALUE_NULL && value->kind != VALUE_UNCHANGED && value->kind != VALUE_OMITTED)
+    if (!value_kind_is_mark(value->kind))
         fit = debezium_add_value(to, &column->type, value);
     else if (value->kind != VALUE_NULL && debezium_add_placeholder(to, &column->type))
         fit = value->kind == VALUE_UNCHANGED ? FIT_EXACT : FIT_ALTERED;
@@ -180,7 +180,7 @@ static bool add_true_value(Headers *headers, const char *image, const DebeziumCo
     bool ok = true;
 
     free(name);
-    if (value->kind == VALUE_NULL || value->kind == VALUE_UNCHANGED || value->kind == VALUE_OMITTED)
+    if (value_kind_is_mark(value->kind))
         buffer_add_text(out, value->kind == VALUE_NULL        ? "NULL"
                              : value->kind == VALUE_UNCHANGED ? "unchanged"
                                                               : "omitted");

@@ -96,34 +96,29 @@ static void read_modifier(int32_t modifier, DebeziumType *type)
     }
 }
 
-static void apply_modifiers(DebeziumType *type)
-{
-    if (type->shape == SHAPE_DECIMAL && type->kind == VALUE_LITERAL) {
-        type->scale = MONEY_SCALE;
-    } else if (type->shape == SHAPE_DECIMAL && type->precision < 0) {
-        type->shape = SHAPE_VARIABLE_DECIMAL;
-        type->connect_type = "struct";
-        type->logical_name = DATA "VariableScaleDecimal";
-    } else if (type->shape == SHAPE_BITS && type->precision == 1) {
-        type->shape = SHAPE_BOOLEAN;
-        type->connect_type = "boolean";
-        type->logical_name = NULL;
-    } else if (type->shape == SHAPE_MICROS && type->precision >= 0 &&
-               type->precision <= MILLI_DIGITS) {
-        type->shape = SHAPE_MILLIS;
-        type->connect_type = type->kind == VALUE_TIME ? "int32" : "int64";
-        type->logical_name = type->kind == VALUE_TIME ? TIME "Time" : TIME "Timestamp";
-    } else if (type->shape == SHAPE_ZONED_TIMESTAMP &&
-               (type->precision < 0 || type->precision > MICRO_DIGITS)) {
-        type->precision = MICRO_DIGITS;
-    }
-}
-
 static void reshape(DebeziumType *type, Shape shape, const char *connect_type, const char *name)
 {
     type->shape = shape;
     type->connect_type = connect_type;
     type->logical_name = name;
+}
+
+static void apply_modifiers(DebeziumType *type)
+{
+    if (type->shape == SHAPE_DECIMAL && type->kind == VALUE_LITERAL) {
+        type->scale = MONEY_SCALE;
+    } else if (type->shape == SHAPE_DECIMAL && type->precision < 0) {
+        reshape(type, SHAPE_VARIABLE_DECIMAL, "struct", DATA "VariableScaleDecimal");
+    } else if (type->shape == SHAPE_BITS && type->precision == 1) {
+        reshape(type, SHAPE_BOOLEAN, "boolean", NULL);
+    } else if (type->shape == SHAPE_MICROS && type->precision >= 0 &&
+               type->precision <= MILLI_DIGITS) {
+        reshape(type, SHAPE_MILLIS, type->kind == VALUE_TIME ? "int32" : "int64",
+                type->kind == VALUE_TIME ? TIME "Time" : TIME "Timestamp");
+    } else if (type->shape == SHAPE_ZONED_TIMESTAMP &&
+               (type->precision < 0 || type->precision > MICRO_DIGITS)) {
+        type->precision = MICRO_DIGITS;
+    }
 }
 
 static void apply_decimal_mode(DebeziumType *type, DecimalMode mode)

@@ -11,8 +11,6 @@
 #include "format/time_text.h"
 #include "format/value_text.h"
 
-#define MICROS_PER_SECOND INT64_C(1000000)
-
 /* The name-based UUID of the placeholder. */
 #define UNAVAILABLE_UUID "b68a35a7-17ad-35b3-af2a-ae46edb4545a"
 
@@ -92,7 +90,7 @@ static size_t add_zoned_timestamp(Emitter to, int64_t micros, int decimals)
 /* A timestamp after 294247 comes as text. The calendar repeats, so it is read 400 years early. */
 static bool add_late(Emitter to, const DebeziumType *type, const Value *value)
 {
-    enum { CYCLE_YEARS = 400, CYCLE_DAYS = 146097, FIRST_YEAR = 294247, LAST_YEAR = 294276 };
+    enum { CYCLE_YEARS = 400, FIRST_YEAR = 294247, LAST_YEAR = 294276 };
     Scanner scanner = scanner_of(value->kind == VALUE_LITERAL ? value->bytes : (Bytes){0});
     Buffer early = {0};
     int64_t year;
@@ -106,7 +104,7 @@ static bool add_late(Emitter to, const DebeziumType *type, const Value *value)
     ok = parse_timestamp(buffer_bytes(&early), &micros);
     buffer_free(&early);
     if (ok && (type->shape == SHAPE_MILLIS || type->shape == SHAPE_CUT_TO_MILLIS)) {
-        emit_integer(to, micros / 1000 + CYCLE_DAYS * (MICROS_PER_DAY / 1000));
+        emit_integer(to, micros / 1000 + DAYS_PER_400_YEARS * (MICROS_PER_DAY / 1000));
     } else if (ok && type->shape == SHAPE_ZONED_TIMESTAMP) {
         size_t year_at = add_zoned_timestamp(to, micros, type->precision) + strlen("+");
 

@@ -8,8 +8,6 @@
 #include "format/schemas.h"
 #include "format/value_text.h"
 
-#define MICROS_PER_SECOND INT64_C(1000000)
-
 /* A google.protobuf.Timestamp holds the years 1 to 9999. */
 #define FIRST_MICROS (INT64_C(-62135596800) * MICROS_PER_SECOND)
 #define END_MICROS (INT64_C(253402300800) * MICROS_PER_SECOND)
