@@ -5,6 +5,7 @@
 
 #include "format/debezium/avro.h"
 #include "format/debezium/read.h"
+#include "format/debezium/respell.h"
 #include "format/debezium/row.h"
 #include "format/debezium/schema.h"
 #include "format/debezium/table.h"

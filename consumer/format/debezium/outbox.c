@@ -4,7 +4,7 @@
 
 #include "base/json_text.h"
 #include "config/topics.h"
-#include "format/debezium/row.h"
+#include "format/debezium/respell.h"
 #include "format/debezium/schema.h"
 #include "format/debezium/table.h"
 #include "format/debezium/value.h"

@@ -15,7 +15,4 @@ bool debezium_add_key_header(Headers *headers, const Encoding *encoding, const c
 bool debezium_add_image(Encoded *out, bool is_avro, const Encoding *encoding,
                         bool is_after) MUST_CHECK;
 
-/* Respells our JSON as Kafka Connect would write it, since a key's bytes choose its partition. */
-void debezium_respell(Buffer *json);
-
 #endif
