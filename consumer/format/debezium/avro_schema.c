@@ -168,26 +168,38 @@ static void add_properties(Buffer *out, const json_t *schema, const char *name)
         add_name(out, MEMBER("connect.name"), name);
 }
 
-/* Returns the second of the pair whose first is `key`, or NULL. The list ends with NULL. */
-static const char *look_up(const char *const *pairs, const char *key)
+static const char *avro_type_of(const char *connect_type)
 {
-    for (; *pairs != NULL; pairs += 2) {
-        if (strcmp(*pairs, key) == 0)
-            return pairs[1];
+    if (strcmp(connect_type, "int16") == 0 || strcmp(connect_type, "int32") == 0)
+        return "int";
+    return strcmp(connect_type, "int64") == 0 ? "long" : connect_type;
+}
+
+/* Returns NULL if Avro has no logical type for Kafka Connect's of this name. */
+static const char *logical_type_of(const char *connect_name)
+{
+    static const struct {
+        const char *connect;
+        const char *avro;
+    } types[] = {{CONNECT "Decimal", "decimal"},
+                 {CONNECT "Date", "date"},
+                 {CONNECT "Time", "time-millis"},
+                 {CONNECT "Timestamp", "timestamp-millis"}};
+
+    for (size_t i = 0; i < LENGTH_OF(types); i++) {
+        if (strcmp(types[i].connect, connect_name) == 0)
+            return types[i].avro;
     }
     return NULL;
 }
 
 static void add_primitive(Buffer *out, const json_t *schema)
 {
-    static const char *const types[] = {"int16", "int", "int32", "int", "int64", "long", NULL};
-    static const char *const logical_types[] = {
-        CONNECT "Decimal", "decimal",           CONNECT "Date",     "date", CONNECT "Time",
-        "time-millis",     CONNECT "Timestamp", "timestamp-millis", NULL};
     const json_t *parameters = json_object_get(schema, "parameters");
     const char *own_type = text_of(schema, "type");
-    const char *type = look_up(types, own_type) != NULL ? look_up(types, own_type) : own_type;
+    const char *type = avro_type_of(own_type);
     const char *name = text_of(schema, "name");
+    const char *logical_type = logical_type_of(name);
     long scale = strtol(text_of(parameters, "scale"), NULL, 10);
     long precision = strtol(text_of(parameters, "connect.decimal.precision"), NULL, 10);
     bool is_short = strcmp(own_type, "int16") == 0;
@@ -205,8 +217,8 @@ static void add_primitive(Buffer *out, const json_t *schema)
     add_properties(out, schema, name);
     if (is_short)
         add_name(out, MEMBER("connect.type"), own_type);
-    if (look_up(logical_types, name) != NULL && scale >= 0)
-        add_name(out, MEMBER("logicalType"), look_up(logical_types, name));
+    if (logical_type != NULL && scale >= 0)
+        add_name(out, MEMBER("logicalType"), logical_type);
     buffer_add_char(out, '}');
 }
 

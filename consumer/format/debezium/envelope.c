@@ -418,20 +418,30 @@ static bool has_debezium_form(const Encoding *encoding)
     return encoding->prepared != NULL || op == OP_MESSAGE || op == OP_COMMIT || op == OP_HEARTBEAT;
 }
 
+static bool encode_payload(Debezium *debezium, const Encoding *encoding, Encoded *out, Error *error)
+{
+    switch (encoding->event->op) {
+    case OP_MESSAGE:
+        return encode_message(debezium, encoding, out, error);
+    case OP_COMMIT:
+        return encode_boundary(debezium, encoding, out, error);
+    case OP_HEARTBEAT:
+        return encode_heartbeat(debezium, encoding, out, error);
+    default:
+        return encode_change(debezium, encoding, out, error);
+    }
+}
+
 static bool encode(Encoder *encoder, const Encoding *encoding, Encoded *out, Error *error)
 {
     Debezium *debezium = encoder->state;
-    Op op = encoding->event->op;
 
     /* What Debezium has no record for is kept off its topics, and is written as our own JSON. */
     if (!has_debezium_form(encoding))
         return json_format.encode(encoder, encoding, out, error);
     if (encoding->stub == NULL)
         debezium->now = clock_wall_micros();
-    if (!(op == OP_MESSAGE     ? encode_message
-          : op == OP_COMMIT    ? encode_boundary
-          : op == OP_HEARTBEAT ? encode_heartbeat
-                               : encode_change)(debezium, encoding, out, error))
+    if (!encode_payload(debezium, encoding, out, error))
         return false;
     if (debezium->wraps) {
         buffer_add_text(&out->key, out->key.size > 0 ? "}" : "");

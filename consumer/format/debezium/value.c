@@ -14,7 +14,7 @@
 /* The name-based UUID of the placeholder. */
 #define UNAVAILABLE_UUID "b68a35a7-17ad-35b3-af2a-ae46edb4545a"
 
-static bool is_text(const Value *value, const char *text)
+static bool is_literal(const Value *value, const char *text)
 {
     return value->kind == VALUE_LITERAL && bytes_equal(value->bytes, bytes_of(text));
 }
@@ -28,9 +28,9 @@ static void add_constant(Emitter to, const char *text)
 /* These are the numbers that Debezium writes for the infinities. */
 static bool add_infinity(Emitter to, const DebeziumType *type, const Value *value)
 {
-    bool negative = is_text(value, "-infinity");
+    bool negative = is_literal(value, "-infinity");
 
-    if (!negative && !is_text(value, "infinity"))
+    if (!negative && !is_literal(value, "infinity"))
         return false;
     if (type->shape == SHAPE_ZONED_TIMESTAMP)
         add_constant(to, negative ? "-infinity" : "infinity");
@@ -199,12 +199,6 @@ static bool add_nanos(Emitter to, int64_t micros)
     return true;
 }
 
-static bool add_boolean(Emitter to, const Value *value)
-{
-    emit_boolean(to, value->kind == VALUE_BOOLEAN ? value->number != 0 : is_text(value, "1"));
-    return true;
-}
-
 /* The value must be of the type's kind. */
 static bool add_shaped(Emitter to, const DebeziumType *type, const Value *value)
 {
@@ -212,7 +206,9 @@ static bool add_shaped(Emitter to, const DebeziumType *type, const Value *value)
     case SHAPE_STRING:
         return emit_string(to, value->bytes);
     case SHAPE_BOOLEAN:
-        return add_boolean(to, value);
+        emit_boolean(to,
+                     value->kind == VALUE_BOOLEAN ? value->number != 0 : is_literal(value, "1"));
+        return true;
     case SHAPE_INTEGER:
     case SHAPE_DATE:
     case SHAPE_MICROS:
@@ -400,7 +396,7 @@ bool debezium_misleads(const Value *value)
     Value element;
 
     if (value->kind != VALUE_ARRAY)
-        return is_text(value, "infinity") || is_text(value, "-infinity") ||
+        return is_literal(value, "infinity") || is_literal(value, "-infinity") ||
                (value->kind == VALUE_TIME && value->number == MICROS_PER_DAY) ||
                (value->kind == VALUE_INTERVAL && value->interval.months != 0);
     for (bool ok = array_open(value->bytes, &array); ok && array_next(&array, &element);) {

@@ -193,6 +193,41 @@ typedef struct Line {
     char *name;
 } Line;
 
+/* A retired field leaves its name to its successor, and "c_" is all that is left of some names. */
+static bool needs_number(const NumberedField *field, const char *name)
+{
+    return (field->is_retired && !field->is_recovered) || strcmp(name, "c_") == 0;
+}
+
+/* Returns the column's own name for free(), or NULL if the field cannot have that. */
+static char *claim_own_name(NameMap *taken, const Line *line)
+{
+    const char *column = field_column_name(line->field, UINT32_MAX);
+    char *name = proto_field_name(column);
+
+    if (!needs_number(line->field, name) && strcmp(name, column) == 0 &&
+        claim_name(taken, name, line->type))
+        return name;
+    free(name);
+    return NULL;
+}
+
+/* Returns a valid name for free(), with the field's number added as often as that takes. */
+static char *claim_adjusted_name(NameMap *taken, const Line *line)
+{
+    char *name = proto_field_name(field_column_name(line->field, UINT32_MAX));
+    bool is_claimed = !needs_number(line->field, name) && claim_name(taken, name, line->type);
+
+    while (!is_claimed) {
+        char *longer = proto_numbered_name(name, line->field->number);
+
+        free(name);
+        name = longer;
+        is_claimed = claim_name(taken, name, line->type);
+    }
+    return name;
+}
+
 /* The columns whose own names are valid choose first. Any other that clashes gets its number. */
 static void choose_names(Line *lines, size_t count)
 {
@@ -205,29 +240,11 @@ static void choose_names(Line *lines, size_t count)
 
     for (size_t i = 0; i < LENGTH_OF(kept); i++)
         (void)claim_name(&taken, kept[i], "");
-    for (int pass = 0; pass < 2; pass++) {
-        for (Line *line = lines; line < lines + count; line++) {
-            const char *column = field_column_name(line->field, UINT32_MAX);
-            char *name = line->name == NULL ? proto_field_name(column) : NULL;
-            bool needs_number = (line->field->is_retired && !line->field->is_recovered) ||
-                                (name != NULL && strcmp(name, "c_") == 0);
-
-            if (name != NULL && pass == 0 &&
-                (needs_number || strcmp(name, column) != 0 ||
-                 !claim_name(&taken, name, line->type))) {
-                free(name);
-                continue;
-            }
-            while (name != NULL && pass == 1 &&
-                   (needs_number || !claim_name(&taken, name, line->type))) {
-                char *longer = proto_numbered_name(name, line->field->number);
-
-                free(name);
-                name = longer;
-                needs_number = false;
-            }
-            line->name = name != NULL ? name : line->name;
-        }
+    for (Line *line = lines; line < lines + count; line++)
+        line->name = claim_own_name(&taken, line);
+    for (Line *line = lines; line < lines + count; line++) {
+        if (line->name == NULL)
+            line->name = claim_adjusted_name(&taken, line);
     }
     name_map_clear(&taken);
 }
