@@ -55,8 +55,7 @@ typedef struct Rank {
 typedef struct Event {
     Op op;
     bool keyless;
-    bool oversize;      /* Some values are marked as omitted. This is for the pipeline, and not
-                           published. */
+    bool oversize;      /* Some values are marked as omitted. This flag is not published. */
     const Table *table; /* NULL if the event is not about a table */
     EventId id;
     uint64_t xid;

@@ -41,7 +41,7 @@ const Numbering *numberings_find_origin(const Numberings *numberings, uint64_t o
     return origin != 0 && found != NULL ? found->item->numbering : NULL;
 }
 
-/* The old one goes last, since the name and the new one may borrow from it. */
+/* The old numbering is freed last, since the name and the new one may borrow from it. */
 void numberings_put(Numberings *numberings, const char *name, const Numbering *numbering)
 {
     Item *item = name_map_obtain(&numberings->items, name, sizeof(*item));

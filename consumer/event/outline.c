@@ -88,8 +88,11 @@ Table *outline_to_table(const Outline *outline, uint32_t id)
     return table;
 }
 
-/* An outline that was made from a Table knows no root, but a new root always has other names. */
-static bool numbers_compare(const Outline *a, const Outline *b)
+/*
+ * Whether the two outlines number their columns alike, as they do under one root. An outline that
+ * was made from a Table knows no root, but a new root always has other names.
+ */
+static bool numbers_are_comparable(const Outline *a, const Outline *b)
 {
     if (a->root_id != 0 && b->root_id != 0)
         return a->root_id == b->root_id;
@@ -99,7 +102,7 @@ static bool numbers_compare(const Outline *a, const Outline *b)
 const ColumnOutline *outline_find_column(const Outline *outline, const Outline *other,
                                          const ColumnOutline *column)
 {
-    bool by_number = column->number != 0 && numbers_compare(outline, other);
+    bool by_number = column->number != 0 && numbers_are_comparable(outline, other);
 
     for (size_t i = 0; i < outline->n_columns; i++) {
         const ColumnOutline *candidate = outline->columns[i];

@@ -45,7 +45,7 @@ static void add_bytes(Buffer *out, uint32_t field, Bytes bytes)
     buffer_end_at(out, wire_put_bytes(room, field, bytes.data, bytes.size));
 }
 
-/* A digit's value plus 16, or 0 for anything else. Tests would be mispredicted for every digit. */
+/* This has a digit's value plus 16, or else 0. Comparing would mispredict at every digit. */
 static const uint8_t hex_values[256] = {['0'] = 16, 17, 18,         19, 20, 21, 22, 23,
                                         24,         25, ['a'] = 26, 27, 28, 29, 30, 31};
 

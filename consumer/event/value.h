@@ -83,9 +83,7 @@ static inline bool array_has_bounds(const Array *array)
     return false;
 }
 
-/*
- * Call `count` times. False for an element that is malformed, a mark other than NULL or an array.
- */
+/* Call this `count` times. False for an element that is malformed, an array, or not known. */
 bool array_next(Array *array, Value *element) MUST_CHECK;
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <jansson.h>
 
-#include "format/json_value.h"
+#include "base/json_text.h"
 
 #define DELETED "__deleted"
 

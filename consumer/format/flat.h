@@ -13,10 +13,10 @@ typedef struct FlatExtras {
 
 FlatExtras flat_extras_of(const SinkConfig *config);
 
-/* Returns the name of one of those members, in the order of a row. */
+/* Returns the name of the extra member at this index, in the order that a row has them. */
 const char *flat_extra_name(const FlatExtras *extras, size_t index);
 
-/* One of those members. It is a number unless it has text or is null. */
+/* An extra member of one row. It is a number unless it has text or is null. */
 typedef struct FlatValue {
     const char *name;
     const char *text;
@@ -26,15 +26,15 @@ typedef struct FlatValue {
 
 enum { MAX_FLAT_VALUES = FLAT_FIELD_COUNT + 1 };
 
-/* Fills in an event's, and returns how many there are. `now` is in microseconds since 1970. */
+/* Fills in an event's extras, and returns their count. `now` is in microseconds since 1970. */
 size_t flat_read_extras(const FlatExtras *extras, const Encoder *encoder, const Event *event,
                         int64_t now, FlatValue values[MAX_FLAT_VALUES]);
 
-/* Adds them to the JSON object that `out` ends with. */
+/* Adds an event's extras to the JSON object that `out` ends with. */
 void flat_add_extras(Buffer *out, const FlatExtras *extras, const Encoder *encoder,
                      const Event *event, int64_t now);
 
-/* Adds their schemas for Kafka Connect to a list of fields. */
+/* Adds the extras' schemas for Kafka Connect to a list of fields. */
 void flat_add_schemas(Buffer *fields, const FlatExtras *extras);
 
 /* Returns the letter that Debezium has for a change to a table, or NULL for any other event. */

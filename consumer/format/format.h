@@ -30,8 +30,7 @@ typedef struct FieldStore {
     /* This reads what a daemon has added to the numberings. */
     bool (*refresh)(void *context, Error *error);
 
-    /* If set, this stores changed numberings, and must be called before a record with them leaves.
-     */
+    /* If set, this stores changed numberings. Call it before a record that uses them leaves. */
     bool (*store)(void *context, Error *error);
 } FieldStore;
 
@@ -136,7 +135,7 @@ struct Format {
     void *(*prepare)(Encoder *encoder, const Table *table, TableTopic topic, Error *error);
     void (*release)(void *prepared);
 
-    /* A format whose tables have schemas has these three. format/schemas.h uses them. */
+    /* A format whose tables have schemas has the next three, which format/schemas.c calls. */
     TableSchemas *(*schemas)(void *prepared);
     /* This may be NULL. It is called once those have their ids, before the first record. */
     void (*adopt)(Encoder *encoder, const Table *table, TableTopic topic, const void *prepared);
@@ -176,7 +175,7 @@ struct Format {
 /* These are in the order of the choices of sink.format, and end with NULL. */
 extern const Format *const formats[];
 
-/* Returns that of sink.format, or JSON if the sink is standard output. */
+/* Returns the format that sink.format names, or JSON if the sink is standard output. */
 const Format *format_in_use(const SinkConfig *config);
 
 /* Whether that format, or an outbox, reads Column.details. */

@@ -222,8 +222,7 @@ static bool add_unpacked_value(Buffer *out, const ProtobufCMessage *message)
     return ok;
 }
 
-/* These fields are shown only if they are set, so that a record which lacks them has its old view.
- */
+/* Some fields are shown only if set, so that a record which lacks them keeps its view. */
 static bool is_left_out(const ProtobufCFieldDescriptor *field, const void *member)
 {
     if (field->label == PROTOBUF_C_LABEL_REPEATED)

@@ -24,7 +24,7 @@ static bool add_scalar(Buffer *out, const Value *value)
     return true;
 }
 
-/* One dimension and those within it. */
+/* Adds one dimension and those within it. */
 static bool add_dimension(Buffer *out, Array *array, int depth)
 {
     buffer_add_char(out, '[');
@@ -42,7 +42,8 @@ static bool add_dimension(Buffer *out, Array *array, int depth)
     return true;
 }
 
-bool json_add_value_text(Buffer *out, const Value *value)
+/* Adds what value_add_text() makes of the value as a string. This fails for raw text. */
+static bool add_as_text(Buffer *out, const Value *value)
 {
     Buffer text = {0};
     bool ok = value_add_text(&text, value) && json_add_string(out, buffer_bytes(&text));
@@ -74,7 +75,7 @@ static bool add_array(Buffer *out, const Value *value)
     if (!array_open(value->bytes, &array))
         return false;
     if (array_has_bounds(&array))
-        return array.has_raw_text ? add_array_object(out, &array) : json_add_value_text(out, value);
+        return array.has_raw_text ? add_array_object(out, &array) : add_as_text(out, value);
     return add_dimension(out, &array, 0);
 }
 

@@ -8,9 +8,6 @@
 /* False, with a part written, if the value is malformed, or is marked unchanged or omitted. */
 bool json_add_value(Buffer *out, const Value *value) MUST_CHECK;
 
-/* Adds what value_add_text() makes of it as a string. This also fails for raw text. */
-bool json_add_value_text(Buffer *out, const Value *value) MUST_CHECK;
-
 /* Starts any member of an object but its first. */
 #define MEMBER(name) ",\"" name "\":"
 

@@ -13,7 +13,7 @@ TopicKind own_topic_kind(TopicRole role);
 /* The topic of the first route that matches a name of so many parts, or NULL. */
 const char *routed_topic(const Properties *routes, const char *const *names, int parts);
 
-/* Its route's, or that of the template. Reads only the table's names. The caller frees it. */
+/* Returns the topic of the table's route, or else of the template, for free(). Reads only names. */
 char *table_topic_name(const SinkConfig *config, const Table *table);
 
 /* Adds to that name whether its route is meant for several tables. The result borrows the name. */
@@ -31,8 +31,7 @@ bool is_kafkas_topic(const char *topic);
 /* Whether one section of routes names the topic. */
 bool has_route_to(const Properties *routes, const char *topic);
 
-/* These two take '.' and '_' for the same, as Kafka does. The table may be one that is yet to come.
- */
+/* These two take '.' and '_' for the same, as Kafka does. The table need not exist yet. */
 bool collides_with_route(const SinkConfig *config, const char *topic);
 bool may_collide_with_table(const SinkConfig *config, const char *topic);
 

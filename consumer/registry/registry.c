@@ -189,8 +189,7 @@ static bool ask_one(Registry *registry, Exchange *exchange, Error *error)
            exchange->status == HTTP_TOO_LARGE || fail_as_strange(registry, exchange, error);
 }
 
-/* Fails if the login or the request's schema is refused, and if no URL gives a registry's answer.
- */
+/* Fails if the login or the request's schema is refused, or if no URL answers as a registry. */
 static bool ask(Registry *registry, Exchange *exchange, Error *error)
 {
     for (size_t tried = 1; !ask_one(registry, exchange, error); tried++) {

@@ -44,7 +44,7 @@ static int compare_items(const void *first, const void *second, void *unused)
     return compare_to(first, other->topic, other->partition);
 }
 
-void partitions_sort(PartitionList *list)
+static void partitions_sort(PartitionList *list)
 {
     rd_kafka_topic_partition_list_sort(list, compare_items, NULL);
 }
@@ -68,9 +68,7 @@ int partition_index(const PartitionList *list, const char *topic, int32_t partit
     return -1;
 }
 
-/*
- * Kafka cannot list topics by prefix. Asking for one does not create it: our clients forbid that.
- */
+/* Kafka cannot list topics by prefix. Our clients never create one by asking for it. */
 PartitionList *partitions_find(KafkaClient *client, const char *topic, bool *has_state,
                                Error *error)
 {

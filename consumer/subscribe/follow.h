@@ -14,8 +14,6 @@ typedef rd_kafka_topic_partition_list_t PartitionList;
 PartitionList *partitions_find(KafkaClient *client, const char *topic, bool *has_state,
                                Error *error);
 
-void partitions_sort(PartitionList *list);
-
 /* Returns the index of a partition in a sorted list, or -1. */
 int partition_index(const PartitionList *list, const char *topic, int32_t partition);
 
@@ -28,9 +26,7 @@ typedef struct Follower Follower;
 Follower *follower_open(KafkaClient *client, const char *topic, const PartitionList *assigned,
                         Error *error);
 
-/*
- * Returns true if the message is a hint that the follower asked for, which it has then dealt with.
- */
+/* Returns whether the message is one of the follower's hints, which it has then dealt with. */
 bool follower_take_hint(Follower *follower, const rd_kafka_message_t *message);
 
 /* Brings the next look at the topics forward, because there is a sign that they have changed. */

@@ -8,8 +8,9 @@
 /* Set the first two members and leave the rest zero. */
 typedef struct Joiner {
     const SinkConfig *config;
-    bool outlasts_outages; /* it waits for Kafka however long that takes */
-    /* a client of its own, so that tail's keeps its place; opened on first use */
+    bool outlasts_outages; /* It waits for Kafka however long that takes. */
+
+    /* This is opened on first use. It is not the subscription's, which has to keep its place. */
     KafkaClient *client;
     ParsedRecord piece;
     Buffer joined;

@@ -350,10 +350,9 @@ static RecordStatus read_object(ParsedRecord *record, const json_t *object)
 /* A record in the shape of another producer's is passed through, and one of ours is checked. */
 static RecordStatus parse_json(ParsedRecord *record, Bytes value)
 {
-    json_t *object;
+    json_t *object = json_loadb((const char *)value.data, value.size, JSON_ALLOW_NUL, NULL);
     RecordStatus status;
 
-    object = json_loadb((const char *)value.data, value.size, JSON_ALLOW_NUL, NULL);
     if (object == NULL)
         return RECORD_MALFORMED;
     record->json = value;

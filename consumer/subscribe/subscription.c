@@ -433,8 +433,7 @@ void subscription_close(Subscription *subscription)
     follower_close(subscription->follower);
     if (subscription->partitions != NULL)
         rd_kafka_topic_partition_list_destroy(subscription->partitions);
-    if (subscription->client != NULL)
-        kafka_close(subscription->client);
+    kafka_close(subscription->client);
     free(subscription->ends);
     free(subscription);
 }

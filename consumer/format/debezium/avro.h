@@ -31,8 +31,7 @@ typedef struct AvroReader {
 
 void avro_reader_free(AvroReader *reader);
 
-/* This is Format.translate. It gives what JsonConverter writes with no wrapper. Any input is safe.
- */
+/* This is Format.translate. It gives what JsonConverter writes unwrapped. Any input is safe. */
 bool avro_translate(AvroReader *reader, Registry *registry, Bytes *key, Bytes *value,
                     Error *error) MUST_CHECK;
 

@@ -7,8 +7,7 @@
 #include "format/debezium/emit.h"
 #include "format/schemas.h"
 
-/* A schema can name itself, and a type can take no bytes, so the depth and the output are bounded.
- */
+/* A schema can name itself and a type can take no bytes, so depth and output are bounded. */
 enum { MAX_DEPTH = 32, LEAST_ROOM = 1024 * 1024, ROOM_PER_BYTE = 512, MAX_SCHEMAS = 10000 };
 
 #define KEY_EXTRAS ",\"__walferry_"

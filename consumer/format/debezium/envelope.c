@@ -17,7 +17,7 @@
 /* Any role can choose a prefix, and no choice may make a record too big to send. */
 enum { MAX_PREFIX_IN_KEY = 1024 };
 
-/* The Avro schemas of a topic that is not a table's, or that of the key of an event. */
+/* The id of an Avro schema that is no table's: a message's, say, or that of an event's key. */
 typedef struct Registered {
     char *subject; /* first, for NameMap */
     uint32_t id;
@@ -528,8 +528,7 @@ static const Format *choose_variant(const SinkConfig *config);
 const Format debezium_format = VARIANT(true, false, JSON);
 const Format debezium_avro_format = VARIANT(true, false, AVRO);
 
-/* These are by the encoding, by whether leaves go under their root, and by whether rows are flat.
- */
+/* The indexes say whether it is Avro, whether leaves go under their root, and if rows are flat. */
 static const Format variants[2][2][2] = {
     {{VARIANT(true, false, JSON), VARIANT(true, true, JSON)},
      {VARIANT(false, false, JSON), VARIANT(false, true, JSON)}},

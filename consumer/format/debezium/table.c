@@ -84,7 +84,7 @@ static void add_filler(Emitter to, const DebeziumColumn *prepared, const Column 
         debezium_add_zero(to, &prepared->type);
 }
 
-/* The column takes the name. */
+/* `prepared` takes `name` over, and frees it. */
 static void prepare_column(DebeziumColumn *prepared, const Column *column, char *name,
                            const SinkConfig *config)
 {
@@ -168,7 +168,7 @@ static void warn_of_unknown_key(const Table *table)
     }
 }
 
-/* The table takes the names, and frees their array. With none, each column has its own. */
+/* The result takes the fields' names over, and this frees their array. NULL keeps the columns'. */
 static DebeziumTable *make_columns(const SinkConfig *config, const Table *table, char **names)
 {
     DebeziumTable *prepared = xcalloc(1, sizeof(*prepared));

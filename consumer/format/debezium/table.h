@@ -34,7 +34,7 @@ typedef struct DebeziumTable {
 /* Adds the column's schema to a list of fields, under this name. */
 void debezium_add_field(Buffer *fields, const DebeziumColumn *column, const char *name);
 
-/* Makes one with no wrappers, whatever the settings say. */
+/* Makes a DebeziumTable with only its columns and key, for an outbox. It has no wrappers. */
 DebeziumTable *debezium_columns_new(const SinkConfig *config, const Table *table);
 
 /* These are Format.prepare, release, schemas and column_name, for a DebeziumTable. */
@@ -43,7 +43,7 @@ void debezium_table_free(void *pointer);
 TableSchemas *debezium_table_schemas(void *prepared);
 const char *debezium_column_name(const void *prepared, size_t column);
 
-/* Adds those two members. The table may be NULL. */
+/* Adds the members that DebeziumTable.names holds. The table may be NULL. */
 void debezium_add_names(Emitter to, const Layout *layout, const Table *table);
 
 #endif

@@ -199,7 +199,7 @@ static bool add_nanos(Emitter to, int64_t micros)
     return true;
 }
 
-/* The value must be of the type's kind. */
+/* Adds a value that is of the type's own kind. False, with a part written, if it does not fit. */
 static bool add_shaped(Emitter to, const DebeziumType *type, const Value *value)
 {
     switch (type->shape) {

@@ -165,8 +165,7 @@ static uint32_t find_free_number(const Numbering *numbering, uint32_t attnum)
     return attnum != 0 && attnum < FIRST_SPARE ? attnum : spare;
 }
 
-/* The new field follows the one that it replaces, if any, so that the fields keep the table's
- * order. */
+/* The new field follows any that it replaces, so that the fields keep the table's order. */
 static NumberedField *add_field(Numbering *numbering, uint32_t number, NumberedField *replaced)
 {
     NumberedField empty = WALFERRY__V1__NUMBERED_FIELD__INIT;
