@@ -326,11 +326,22 @@ char *proto_of_event(const char *package, const Numbering *numbering, const Tabl
     return buffer_take_text(&out);
 }
 
+/* An index may name a column twice, but a message can have its field only once. */
+static bool repeats_key_column(const Table *table, size_t place)
+{
+    for (size_t i = 0; i < place; i++) {
+        if (table->key[i] == table->key[place])
+            return true;
+    }
+    return false;
+}
+
 /* Every key holds this text's id, so the text has nothing that can change while the keys do not. */
 char *proto_of_key(const char *package, const Numbering *numbering, const Table *table,
                    const size_t *fields)
 {
     Line *lines = xcalloc(table->key_count, sizeof(Line));
+    size_t count = 0;
     Buffer out = {0};
 
     add_header(&out, package, "KeyProto");
@@ -339,9 +350,10 @@ char *proto_of_key(const char *package, const Numbering *numbering, const Table 
         const NumberedField *field = numbering->fields[fields[table->key[i]]];
         bool is_integer = field->kind == VALUE_INTEGER && !field->is_array;
 
-        lines[i] = (Line){.field = field, .type = is_integer ? "sint64" : "string"};
+        if (!repeats_key_column(table, i))
+            lines[count++] = (Line){.field = field, .type = is_integer ? "sint64" : "string"};
     }
-    add_lines(&out, lines, table->key_count);
+    add_lines(&out, lines, count);
     buffer_printf(&out, "  optional string walferry_key = %d;\n}\n", KEY_JSON);
     return buffer_take_text(&out);
 }

@@ -181,6 +181,15 @@ def test_keys_of_arrays_marks_and_keyless_rows(pipeline):
     verify(pipeline)
 
 
+def test_a_key_that_names_a_column_twice_has_one_field(pipeline):
+    pipeline.db.sql("""CREATE TABLE t (a int NOT NULL); CREATE UNIQUE INDEX twice ON t (a, a);
+                       ALTER TABLE t REPLICA IDENTITY USING INDEX twice""")
+    start_in(pipeline, TYPED)
+    run(pipeline, "INSERT INTO t VALUES (1)")
+    assert pipeline.command("schema", "t", "--key").stdout.count(" = 1;") == 1
+    verify(pipeline)
+
+
 def test_tables_that_share_a_topic_have_subjects_of_their_own(pipeline, registry):
     pipeline.db.sql("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id text PRIMARY KEY)")
     topic = f"{pipeline.prefix}.all"
