@@ -12,74 +12,9 @@
 #include "config/config.h"
 #include "event/event.h"
 #include "event/numberings.h"
+#include "format/layout.h"
 #include "observe/metrics.h"
 #include "registry/registry.h"
-
-/* How the name of a schema or a table becomes a part of a topic's name. */
-typedef enum Spelling {
-    SPELLING_ESCAPED, /* Other bytes than letters, digits and '_' become "-xx", so names differ. */
-    SPELLING_REPLACED /* What Kafka refuses becomes '_', so two tables can get the same name. */
-} Spelling;
-
-typedef struct Layout {
-    Spelling spelling;
-
-    /* These follow sink.topic_prefix in the names of two of the pipeline's own topics. */
-    const char *message_suffix;
-    const char *transaction_suffix;
-
-    /* Unless this is NULL, the heartbeats' topic has it before sink.topic_prefix, and no suffix. */
-    const char *heartbeat_prefix;
-
-    /* A partition counts as a table of its own: it has a topic, and a count in a summary. */
-    bool topic_per_leaf;
-
-    /* A Kafka key holds the names of its columns, so renaming one gives every row another key. */
-    bool keys_have_names;
-
-    /*
-     * The subscribers of a table's topic know only rows and the application's truncates, and expect
-     * a truncate once. The daemon's own marks, such as those of a copy, go to -schemas instead.
-     */
-    bool only_changes;
-
-    /*
-     * A transaction is announced by an OP_COMMIT that counts no events, and each of its events has
-     * a rank. Notifications, and messages outside a transaction, are not counted.
-     */
-    bool brackets_transactions;
-
-    /* A table's topic has bare rows, which name no table and cannot say "truncate". */
-    bool is_flat;
-} Layout;
-
-/* Whether a table's topic gets this kind of truncate, if the application has made it. */
-static inline bool layout_carries_truncate(const Layout *layout, Op op)
-{
-    return !layout->is_flat &&
-           (!layout->only_changes || layout->topic_per_leaf || op == OP_TRUNCATE);
-}
-
-/* The names under which subscribers know a table's rows. */
-static inline const char *layout_schema(const Layout *layout, const Table *table)
-{
-    return layout->topic_per_leaf ? table_own_schema(table) : table->schema;
-}
-
-static inline const char *layout_name(const Layout *layout, const Table *table)
-{
-    return layout->topic_per_leaf ? table_own_name(table) : table->name;
-}
-
-/* walferry's own topics, as the manual describes them. */
-extern const Layout native_layout;
-
-/*
- * Appends a template such as sink.topic_template, filled in for this table, with no limit on its
- * length. It reads only the table's names.
- */
-void layout_add_table_name(const Layout *layout, const char *template, const char *prefix,
-                           const Table *table, Buffer *out);
 
 typedef struct Format Format;
 
@@ -95,8 +30,7 @@ typedef struct FieldStore {
     /* This reads what a daemon has added to the numberings. */
     bool (*refresh)(void *context, Error *error);
 
-    /* If set, this stores changed numberings, and must be called before a record with them leaves.
-     */
+    /* If set, this stores changed numberings. Call it before a record that uses them leaves. */
     bool (*store)(void *context, Error *error);
 } FieldStore;
 
@@ -201,7 +135,7 @@ struct Format {
     void *(*prepare)(Encoder *encoder, const Table *table, TableTopic topic, Error *error);
     void (*release)(void *prepared);
 
-    /* A format whose tables have schemas has these three. format/schemas.h uses them. */
+    /* A format whose tables have schemas has the next three, which format/schemas.c calls. */
     TableSchemas *(*schemas)(void *prepared);
     /* This may be NULL. It is called once those have their ids, before the first record. */
     void (*adopt)(Encoder *encoder, const Table *table, TableTopic topic, const void *prepared);
@@ -241,7 +175,7 @@ struct Format {
 /* These are in the order of the choices of sink.format, and end with NULL. */
 extern const Format *const formats[];
 
-/* Returns that of sink.format, or JSON if the sink is standard output. */
+/* Returns the format that sink.format names, or JSON if the sink is standard output. */
 const Format *format_in_use(const SinkConfig *config);
 
 /* Whether that format, or an outbox, reads Column.details. */
@@ -281,6 +215,9 @@ void protobuf_add_head(const Event *event, bool names_table, Buffer *out);
 extern const Format json_format;
 bool json_encode_key(const Event *event, KeyKind kind, Buffer *out);
 bool json_encode_event(const Event *event, Buffer *out);
+
+/* Appends a row's key as a message quotes it, which is "(none)" if it has none to show. */
+void json_describe_key(const Event *event, Buffer *out);
 
 /* Shows bytes as a string if they are text, and otherwise in an object that cannot be one. */
 void json_add_content(Buffer *out, Bytes content);

@@ -222,8 +222,7 @@ static bool add_unpacked_value(Buffer *out, const ProtobufCMessage *message)
     return ok;
 }
 
-/* These fields are shown only if they are set, so that a record which lacks them has its old view.
- */
+/* Some fields are shown only if set, so that a record which lacks them keeps its view. */
 static bool is_left_out(const ProtobufCFieldDescriptor *field, const void *member)
 {
     if (field->label == PROTOBUF_C_LABEL_REPEATED)
@@ -389,6 +388,12 @@ bool json_encode_key(const Event *event, KeyKind kind, Buffer *out)
     if (!ok)
         out->size = start;
     return ok;
+}
+
+void json_describe_key(const Event *event, Buffer *out)
+{
+    if (event->keyless || !json_encode_key(event, KEY_OF_ROW, out))
+        buffer_add_text(out, "(none)");
 }
 
 bool json_encode_event(const Event *event, Buffer *out)

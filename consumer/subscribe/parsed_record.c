@@ -350,10 +350,9 @@ static RecordStatus read_object(ParsedRecord *record, const json_t *object)
 /* A record in the shape of another producer's is passed through, and one of ours is checked. */
 static RecordStatus parse_json(ParsedRecord *record, Bytes value)
 {
-    json_t *object;
+    json_t *object = json_loadb((const char *)value.data, value.size, JSON_ALLOW_NUL, NULL);
     RecordStatus status;
 
-    object = json_loadb((const char *)value.data, value.size, JSON_ALLOW_NUL, NULL);
     if (object == NULL)
         return RECORD_MALFORMED;
     record->json = value;
@@ -391,7 +390,7 @@ RecordStatus parsed_record_read(ParsedRecord *record, Bytes value)
     buffer_reset(&record->text);
     buffer_reset(&record->columns);
     buffer_reset(&record->fields);
-    protobuf_c_message_free_unpacked(record->unpacked, NULL);
+    message_free(record->unpacked);
     record->unpacked = NULL;
     /* As a protobuf tag, a brace would open a group, which proto3 does not have. */
     if (value.size > 0 && value.data[0] == '{')
@@ -453,5 +452,5 @@ void parsed_record_free(ParsedRecord *record)
     buffer_free(&record->text);
     buffer_free(&record->columns);
     buffer_free(&record->fields);
-    protobuf_c_message_free_unpacked(record->unpacked, NULL);
+    message_free(record->unpacked);
 }

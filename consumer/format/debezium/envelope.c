@@ -5,6 +5,7 @@
 
 #include "format/debezium/avro.h"
 #include "format/debezium/read.h"
+#include "format/debezium/respell.h"
 #include "format/debezium/row.h"
 #include "format/debezium/schema.h"
 #include "format/debezium/table.h"
@@ -16,7 +17,7 @@
 /* Any role can choose a prefix, and no choice may make a record too big to send. */
 enum { MAX_PREFIX_IN_KEY = 1024 };
 
-/* The Avro schemas of a topic that is not a table's, or that of the key of an event. */
+/* The id of an Avro schema that is no table's: a message's, say, or that of an event's key. */
 typedef struct Registered {
     char *subject; /* first, for NameMap */
     uint32_t id;
@@ -417,20 +418,30 @@ static bool has_debezium_form(const Encoding *encoding)
     return encoding->prepared != NULL || op == OP_MESSAGE || op == OP_COMMIT || op == OP_HEARTBEAT;
 }
 
+static bool encode_payload(Debezium *debezium, const Encoding *encoding, Encoded *out, Error *error)
+{
+    switch (encoding->event->op) {
+    case OP_MESSAGE:
+        return encode_message(debezium, encoding, out, error);
+    case OP_COMMIT:
+        return encode_boundary(debezium, encoding, out, error);
+    case OP_HEARTBEAT:
+        return encode_heartbeat(debezium, encoding, out, error);
+    default:
+        return encode_change(debezium, encoding, out, error);
+    }
+}
+
 static bool encode(Encoder *encoder, const Encoding *encoding, Encoded *out, Error *error)
 {
     Debezium *debezium = encoder->state;
-    Op op = encoding->event->op;
 
     /* What Debezium has no record for is kept off its topics, and is written as our own JSON. */
     if (!has_debezium_form(encoding))
         return json_format.encode(encoder, encoding, out, error);
     if (encoding->stub == NULL)
         debezium->now = clock_wall_micros();
-    if (!(op == OP_MESSAGE     ? encode_message
-          : op == OP_COMMIT    ? encode_boundary
-          : op == OP_HEARTBEAT ? encode_heartbeat
-                               : encode_change)(debezium, encoding, out, error))
+    if (!encode_payload(debezium, encoding, out, error))
         return false;
     if (debezium->wraps) {
         buffer_add_text(&out->key, out->key.size > 0 ? "}" : "");
@@ -517,8 +528,7 @@ static const Format *choose_variant(const SinkConfig *config);
 const Format debezium_format = VARIANT(true, false, JSON);
 const Format debezium_avro_format = VARIANT(true, false, AVRO);
 
-/* These are by the encoding, by whether leaves go under their root, and by whether rows are flat.
- */
+/* The indexes say whether it is Avro, whether leaves go under their root, and if rows are flat. */
 static const Format variants[2][2][2] = {
     {{VARIANT(true, false, JSON), VARIANT(true, true, JSON)},
      {VARIANT(false, false, JSON), VARIANT(false, true, JSON)}},

@@ -29,7 +29,7 @@ static Fit add_cell(Emitter to, const DebeziumColumn *column, const Value *value
 
     if (to.is_avro)
         add_buffer(to.out, &column->avro_branch);
-    if (value->kind != VALUE_NULL && value->kind != VALUE_UNCHANGED && value->kind != VALUE_OMITTED)
+    if (!value_kind_is_mark(value->kind))
         fit = debezium_add_value(to, &column->type, value);
     else if (value->kind != VALUE_NULL && debezium_add_placeholder(to, &column->type))
         fit = value->kind == VALUE_UNCHANGED ? FIT_EXACT : FIT_ALTERED;
@@ -180,7 +180,7 @@ static bool add_true_value(Headers *headers, const char *image, const DebeziumCo
     bool ok = true;
 
     free(name);
-    if (value->kind == VALUE_NULL || value->kind == VALUE_UNCHANGED || value->kind == VALUE_OMITTED)
+    if (value_kind_is_mark(value->kind))
         buffer_add_text(out, value->kind == VALUE_NULL        ? "NULL"
                              : value->kind == VALUE_UNCHANGED ? "unchanged"
                                                               : "omitted");
@@ -262,61 +262,4 @@ bool debezium_add_image(Encoded *out, bool is_avro, const Encoding *encoding, bo
     }
     emit_json(to, "}");
     return true;
-}
-
-/*
- * We escape every control as \u00xx. Kafka Connect's Jackson writes capitals, and leaves DEL and C1
- * as they are.
- */
-static size_t respell_escape(Buffer *out, const uint8_t *at)
-{
-    unsigned long code;
-
-    if (at[1] != 'u') {
-        buffer_add(out, at, 2);
-        return 2;
-    }
-    code = strtoul((char[]){(char)at[4], (char)at[5], '\0'}, NULL, 16);
-    if (code < ' ')
-        buffer_printf(out, "\\u%04lX", code);
-    else if (code < 0x80)
-        buffer_add_char(out, (char)code);
-    else
-        buffer_add(out, (uint8_t[]){0xc2, (uint8_t)code}, 2);
-    return strlen("\\u0000");
-}
-
-static size_t respell_as_surrogates(Buffer *out, const uint8_t *at)
-{
-    uint32_t code = at[0] & 0x07;
-
-    for (int i = 1; i < 4; i++)
-        code = code << 6 | (at[i] & 0x3f);
-    code -= 0x10000;
-    buffer_printf(out, "\\u%04X\\u%04X", 0xd800 + (code >> 10), 0xdc00 + (code & 0x3ff));
-    return 4;
-}
-
-void debezium_respell(Buffer *json)
-{
-    Buffer out = {0};
-    size_t next = 0;
-
-    while (next < json->size && json->data[next] != '\\' && json->data[next] < 0xf0)
-        next++;
-    if (next == json->size)
-        return;
-    buffer_add(&out, json->data, next);
-    while (next < json->size) {
-        const uint8_t *at = json->data + next;
-
-        if (*at == '\\')
-            next += respell_escape(&out, at);
-        else if (*at >= 0xf0)
-            next += respell_as_surrogates(&out, at);
-        else
-            buffer_add_char(&out, (char)json->data[next++]);
-    }
-    buffer_free(json);
-    *json = out;
 }

@@ -11,12 +11,10 @@
 #include "format/time_text.h"
 #include "format/value_text.h"
 
-#define MICROS_PER_SECOND INT64_C(1000000)
-
 /* The name-based UUID of the placeholder. */
 #define UNAVAILABLE_UUID "b68a35a7-17ad-35b3-af2a-ae46edb4545a"
 
-static bool is_text(const Value *value, const char *text)
+static bool is_literal(const Value *value, const char *text)
 {
     return value->kind == VALUE_LITERAL && bytes_equal(value->bytes, bytes_of(text));
 }
@@ -30,9 +28,9 @@ static void add_constant(Emitter to, const char *text)
 /* These are the numbers that Debezium writes for the infinities. */
 static bool add_infinity(Emitter to, const DebeziumType *type, const Value *value)
 {
-    bool negative = is_text(value, "-infinity");
+    bool negative = is_literal(value, "-infinity");
 
-    if (!negative && !is_text(value, "infinity"))
+    if (!negative && !is_literal(value, "infinity"))
         return false;
     if (type->shape == SHAPE_ZONED_TIMESTAMP)
         add_constant(to, negative ? "-infinity" : "infinity");
@@ -92,7 +90,7 @@ static size_t add_zoned_timestamp(Emitter to, int64_t micros, int decimals)
 /* A timestamp after 294247 comes as text. The calendar repeats, so it is read 400 years early. */
 static bool add_late(Emitter to, const DebeziumType *type, const Value *value)
 {
-    enum { CYCLE_YEARS = 400, CYCLE_DAYS = 146097, FIRST_YEAR = 294247, LAST_YEAR = 294276 };
+    enum { CYCLE_YEARS = 400, FIRST_YEAR = 294247, LAST_YEAR = 294276 };
     Scanner scanner = scanner_of(value->kind == VALUE_LITERAL ? value->bytes : (Bytes){0});
     Buffer early = {0};
     int64_t year;
@@ -106,7 +104,7 @@ static bool add_late(Emitter to, const DebeziumType *type, const Value *value)
     ok = parse_timestamp(buffer_bytes(&early), &micros);
     buffer_free(&early);
     if (ok && (type->shape == SHAPE_MILLIS || type->shape == SHAPE_CUT_TO_MILLIS)) {
-        emit_integer(to, micros / 1000 + CYCLE_DAYS * (MICROS_PER_DAY / 1000));
+        emit_integer(to, micros / 1000 + DAYS_PER_400_YEARS * (MICROS_PER_DAY / 1000));
     } else if (ok && type->shape == SHAPE_ZONED_TIMESTAMP) {
         size_t year_at = add_zoned_timestamp(to, micros, type->precision) + strlen("+");
 
@@ -201,20 +199,16 @@ static bool add_nanos(Emitter to, int64_t micros)
     return true;
 }
 
-static bool add_boolean(Emitter to, const Value *value)
-{
-    emit_boolean(to, value->kind == VALUE_BOOLEAN ? value->number != 0 : is_text(value, "1"));
-    return true;
-}
-
-/* The value must be of the type's kind. */
+/* Adds a value that is of the type's own kind. False, with a part written, if it does not fit. */
 static bool add_shaped(Emitter to, const DebeziumType *type, const Value *value)
 {
     switch (type->shape) {
     case SHAPE_STRING:
         return emit_string(to, value->bytes);
     case SHAPE_BOOLEAN:
-        return add_boolean(to, value);
+        emit_boolean(to,
+                     value->kind == VALUE_BOOLEAN ? value->number != 0 : is_literal(value, "1"));
+        return true;
     case SHAPE_INTEGER:
     case SHAPE_DATE:
     case SHAPE_MICROS:
@@ -402,7 +396,7 @@ bool debezium_misleads(const Value *value)
     Value element;
 
     if (value->kind != VALUE_ARRAY)
-        return is_text(value, "infinity") || is_text(value, "-infinity") ||
+        return is_literal(value, "infinity") || is_literal(value, "-infinity") ||
                (value->kind == VALUE_TIME && value->number == MICROS_PER_DAY) ||
                (value->kind == VALUE_INTERVAL && value->interval.months != 0);
     for (bool ok = array_open(value->bytes, &array); ok && array_next(&array, &element);) {
