@@ -26,7 +26,7 @@ typedef struct Waiter {
     Source source;
     Catalog catalog;
     bool has_versions;     /* The catalog is read with its tables' versions. */
-    Millis server_read_at; /* 0 until the server has been read */
+    Millis server_read_at; /* 0 unless the last reading succeeded, which `catalog` needs */
     int64_t request_end;   /* -1 until it is known */
     int64_t began;         /* microseconds since 1970 */
     bool has_named_stale;
@@ -190,7 +190,7 @@ static bool check_copies(Waiter *waiter, State *state, Error *error)
                     "run` is running");
     /* A table that has been dropped or changed again meanwhile will never be noticed as it was. */
     waiter->has_versions |= lacks_versions;
-    if ((lacks_versions ||
+    if ((lacks_versions || waiter->server_read_at == 0 ||
          ((find_unnoticed(waiter, state) != 0 || waiter->catalog.needs_preparing) &&
           clock_now() - waiter->server_read_at >= RETRY_INTERVAL)) &&
         !read_server(waiter, error))
