@@ -30,10 +30,21 @@ void id_map_add(IdMap *map, void *item)
     map->count++;
 }
 
+void *id_map_obtain(IdMap *map, uint32_t id, size_t size)
+{
+    uint32_t *item = id_map_find(map, id);
+
+    if (item == NULL) {
+        item = xcalloc(1, size);
+        *item = id;
+        id_map_add(map, item);
+    }
+    return item;
+}
+
 void id_map_add_id(IdMap *map, uint32_t id)
 {
-    if (id_map_find(map, id) == NULL)
-        id_map_add(map, xmemdup(&id, sizeof(id)));
+    (void)id_map_obtain(map, id, sizeof(id));
 }
 
 void *id_map_remove(IdMap *map, uint32_t id)

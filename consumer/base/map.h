@@ -17,6 +17,9 @@ void *id_map_find(IdMap *map, uint32_t id);
 /* The id must not be in the map yet. */
 void id_map_add(IdMap *map, void *item);
 
+/* Finds the item, or else adds one of `size` zeroed bytes with this id. */
+void *id_map_obtain(IdMap *map, uint32_t id, size_t size) __attribute__((returns_nonnull));
+
 /* For a map of bare ids, which is cleared with free(). An id that is there already stays. */
 void id_map_add_id(IdMap *map, uint32_t id);
 

@@ -46,16 +46,22 @@ char *xmemdup(const void *data, size_t size)
     return copy;
 }
 
+char *xvprintf(const char *format, va_list arguments)
+{
+    char *text;
+
+    return allocated(vasprintf(&text, format, arguments) >= 0 ? text : NULL);
+}
+
 char *xprintf(const char *format, ...)
 {
     va_list arguments;
     char *text;
 
     va_start(arguments, format);
-    if (vasprintf(&text, format, arguments) < 0)
-        text = NULL;
+    text = xvprintf(format, arguments);
     va_end(arguments);
-    return allocated(text);
+    return text;
 }
 
 void print_to(char *out, size_t size, const char *format, ...)

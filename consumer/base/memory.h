@@ -5,6 +5,7 @@
 #ifndef WALFERRY_BASE_MEMORY_H
 #define WALFERRY_BASE_MEMORY_H
 
+#include <stdarg.h>
 #include <stddef.h>
 
 #define LENGTH_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -20,6 +21,8 @@ char *xstrdup(const char *text) __attribute__((returns_nonnull));
 /* Copies `size` bytes and adds a NUL. */
 char *xmemdup(const void *data, size_t size) __attribute__((returns_nonnull));
 char *xprintf(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
+char *xvprintf(const char *format, va_list arguments) PRINTF_LIKE(1, 0)
+    __attribute__((returns_nonnull));
 
 /* Keeps threads that come and go from growing the process. Call it before the first one starts. */
 void memory_limit_arenas(void);

@@ -1,7 +1,6 @@
 #include "base/shell.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 void shell_add_word(Buffer *out, const char *format, ...)
@@ -10,7 +9,7 @@ void shell_add_word(Buffer *out, const char *format, ...)
     char *text;
 
     va_start(arguments, format);
-    text = allocated(vasprintf(&text, format, arguments) >= 0 ? text : NULL);
+    text = xvprintf(format, arguments);
     va_end(arguments);
     buffer_add_char(out, '\'');
     for (const char *at = text; *at != '\0'; at++) {

@@ -20,15 +20,6 @@ static const char *const step_names[] = {[STEP_SQL] = "sql",
                                          [STEP_SETTING] = "setting",
                                          [STEP_SHELL] = "shell"};
 
-static char *format_text(const char *format, va_list arguments) PRINTF_LIKE(1, 0);
-
-static char *format_text(const char *format, va_list arguments)
-{
-    char *text;
-
-    return allocated(vasprintf(&text, format, arguments) >= 0 ? text : NULL);
-}
-
 Finding *findings_add(Findings *findings, const char *id, Severity severity, const char *fix,
                       const char *problem, ...)
 {
@@ -37,7 +28,7 @@ Finding *findings_add(Findings *findings, const char *id, Severity severity, con
 
     *finding = (Finding){.id = id, .severity = severity, .fix = xstrdup(fix)};
     va_start(arguments, problem);
-    finding->problem = format_text(problem, arguments);
+    finding->problem = xvprintf(problem, arguments);
     va_end(arguments);
     findings->items = xrealloc(findings->items, findings->count + 1, sizeof(Finding *));
     findings->items[findings->count++] = finding;
@@ -90,7 +81,7 @@ void finding_add_step(Finding *finding, StepKind kind, const char *format, ...)
     char *text;
 
     va_start(arguments, format);
-    text = format_text(format, arguments);
+    text = xvprintf(format, arguments);
     va_end(arguments);
     for (size_t i = 0; i < finding->step_count; i++) {
         if (strcmp(finding->steps[i].text, text) == 0) {

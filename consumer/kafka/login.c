@@ -147,10 +147,10 @@ static bool await_turn(KafkaLogin *login)
 {
     Millis due = clock_now() + LOOK_INTERVAL;
 
-    (void)pthread_mutex_lock(&login->lock);
+    must(pthread_mutex_lock(&login->lock));
     while (!login->closing && await_signal(&login->woken, &login->lock, due))
         continue;
-    (void)pthread_mutex_unlock(&login->lock);
+    must(pthread_mutex_unlock(&login->lock));
     return !login->closing;
 }
 
@@ -189,10 +189,10 @@ void kafka_login_close(KafkaLogin *login)
     if (login == NULL)
         return;
     if (login->has_thread) {
-        (void)pthread_mutex_lock(&login->lock);
+        must(pthread_mutex_lock(&login->lock));
         login->closing = true;
-        (void)pthread_cond_signal(&login->woken);
-        (void)pthread_mutex_unlock(&login->lock);
+        must(pthread_cond_signal(&login->woken));
+        must(pthread_mutex_unlock(&login->lock));
         if (pthread_join(login->thread, NULL) != 0)
             abort(); /* the thread would go on to use what is freed below */
     }

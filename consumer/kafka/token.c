@@ -14,6 +14,7 @@
 #include <time.h>
 
 #include "base/text.h"
+#include "base/thread.h"
 
 /* docs/operate/logins.md states this. It is short, since a guess that is too long is an outage. */
 #define ASSUMED_LIFE SECONDS(120)
@@ -157,27 +158,27 @@ static bool take_kept(const char *command, bool is_in_need, Token *token)
 {
     bool found;
 
-    (void)pthread_mutex_lock(&kept.lock);
+    must(pthread_mutex_lock(&kept.lock));
     found = kept.command != NULL && strcmp(kept.command, command) == 0 && !kept.is_doubted &&
             wall_millis() < (is_in_need ? kept.token.expires : kept.token.renew_at);
     if (found) {
         *token = kept.token;
         token->text = xstrdup(kept.token.text);
     }
-    (void)pthread_mutex_unlock(&kept.lock);
+    must(pthread_mutex_unlock(&kept.lock));
     return found;
 }
 
 static void keep(const char *command, const Token *token)
 {
-    (void)pthread_mutex_lock(&kept.lock);
+    must(pthread_mutex_lock(&kept.lock));
     free(kept.command);
     free(kept.token.text);
     kept.command = xstrdup(command);
     kept.token = *token;
     kept.token.text = xstrdup(token->text);
     kept.is_doubted = false;
-    (void)pthread_mutex_unlock(&kept.lock);
+    must(pthread_mutex_unlock(&kept.lock));
 }
 
 bool token_obtain(const Secret *source, Patience patience, Token *token, Error *error)
@@ -199,7 +200,7 @@ bool token_obtain(const Secret *source, Patience patience, Token *token, Error *
 
 void token_note_refusal(void)
 {
-    (void)pthread_mutex_lock(&kept.lock);
+    must(pthread_mutex_lock(&kept.lock));
     kept.is_doubted = true;
-    (void)pthread_mutex_unlock(&kept.lock);
+    must(pthread_mutex_unlock(&kept.lock));
 }

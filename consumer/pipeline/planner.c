@@ -8,7 +8,6 @@
 #include "observe/log.h"
 #include "pattern.h"
 #include "postgres/open_transactions.h"
-#include "session/topic_watch.h"
 #include "snapshot/plan.h"
 
 #define ROUND_INTERVAL SECONDS(1)
@@ -247,7 +246,7 @@ static bool read_requests(Planner *planner, Requests *requests, Error *error)
     if (!sink->ops->count_requests(sink, &end, error))
         log_debug("%s", error->message);
     else if (end < served)
-        ok = topic_watch_end_session("the log of snapshot requests has been deleted", error);
+        ok = session_end_for("the log of snapshot requests has been deleted", error);
     else if (end > served)
         ok = sink->ops->read_requests(sink, &served, collect_request, requests, error);
     position_pass_requests(position, served);

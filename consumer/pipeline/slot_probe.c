@@ -86,13 +86,13 @@ static bool await_turn(Link *link, Millis due)
     SourceConfig *next;
     bool stopping;
 
-    (void)pthread_mutex_lock(&probe.lock);
+    must(pthread_mutex_lock(&probe.lock));
     while (!probe.stopping && await_signal(&probe.changed, &probe.lock, due))
         continue;
     stopping = probe.stopping;
     next = probe.next;
     probe.next = NULL;
-    (void)pthread_mutex_unlock(&probe.lock);
+    must(pthread_mutex_unlock(&probe.lock));
     if (next != NULL) {
         disconnect(link);
         free_source(link->source);
@@ -139,10 +139,10 @@ void slot_probe_follow(const SourceConfig *source)
 {
     if (!probe.started)
         return;
-    (void)pthread_mutex_lock(&probe.lock);
+    must(pthread_mutex_lock(&probe.lock));
     free_source(probe.next);
     probe.next = copy_source(source);
-    (void)pthread_mutex_unlock(&probe.lock);
+    must(pthread_mutex_unlock(&probe.lock));
 }
 
 void slot_probe_stop(void)
@@ -152,10 +152,10 @@ void slot_probe_stop(void)
     if (!probe.started)
         return;
     probe.started = false;
-    (void)pthread_mutex_lock(&probe.lock);
+    must(pthread_mutex_lock(&probe.lock));
     probe.stopping = true;
-    (void)pthread_cond_signal(&probe.changed);
-    (void)pthread_mutex_unlock(&probe.lock);
+    must(pthread_cond_signal(&probe.changed));
+    must(pthread_mutex_unlock(&probe.lock));
     /* Nothing interrupts libpq while it connects. The thread borrows nothing, so it can be left. */
     if (pthread_timedjoin_np(probe.thread, NULL, &until) != 0)
         (void)pthread_detach(probe.thread);

@@ -29,18 +29,6 @@ void state_put_lineage(State *state, const Lineage *lineage)
     id_map_add(&state->lineages, xmemdup(&item, sizeof(item)));
 }
 
-TableState *state_obtain_table(State *state, uint32_t id)
-{
-    TableState *table = id_map_find(&state->tables, id);
-
-    if (table == NULL) {
-        table = xcalloc(1, sizeof(*table));
-        table->id = id;
-        id_map_add(&state->tables, table);
-    }
-    return table;
-}
-
 void state_erase_remains(State *state, const char *key)
 {
     Remains *remains = name_map_find(&state->remains, key);
@@ -70,7 +58,7 @@ void state_erase_contents(State *state)
 TableState *state_change_table(State *state, uint32_t id)
 {
     id_map_add_id(&state->changed, id);
-    return state_obtain_table(state, id);
+    return id_map_obtain(&state->tables, id, sizeof(TableState));
 }
 
 void state_remove_table(State *state, uint32_t id)

@@ -55,9 +55,13 @@ static void read_position(const Walferry__V1__Position *stored, Position *positi
 static void read_tables(State *state, const Walferry__V1__State *stored)
 {
     for (size_t i = 0; i < stored->n_tables; i++) {
-        table_state_free(id_map_remove(&state->tables, stored->tables[i]->id));
-        table_state_read(state_obtain_table(state, stored->tables[i]->id), stored->tables[i]);
-        table_state_unseal(state_obtain_table(state, stored->tables[i]->id), &state->seal);
+        uint32_t id = stored->tables[i]->id;
+        TableState *table;
+
+        table_state_free(id_map_remove(&state->tables, id));
+        table = id_map_obtain(&state->tables, id, sizeof(*table));
+        table_state_read(table, stored->tables[i]);
+        table_state_unseal(table, &state->seal);
         state->has_news |= stored->tables[i]->news != 0;
     }
     for (size_t i = 0; i < stored->n_lineages; i++)

@@ -32,7 +32,6 @@ typedef struct LineageItem {
 } LineageItem;
 
 /* These serve the reader of records. Unlike those of state.h, they mark nothing as changed. */
-TableState *state_obtain_table(State *state, uint32_t id);
 void state_put_lineage(State *state, const Lineage *lineage);
 void state_erase_lineage(State *state, uint32_t id);
 void state_erase_remains(State *state, const char *key);

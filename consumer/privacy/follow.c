@@ -41,13 +41,8 @@ void follow_forget_known(Rulebook *book)
 
 KnownTable *follow_known(Rulebook *book, uint32_t id)
 {
-    KnownTable *known = id_map_find(&book->known, id);
+    KnownTable *known = id_map_obtain(&book->known, id, sizeof(*known));
 
-    if (known == NULL) {
-        known = xcalloc(1, sizeof(*known));
-        known->id = id;
-        id_map_add(&book->known, known);
-    }
     book->latest = known;
     return known;
 }

@@ -40,15 +40,18 @@ void session_close(Session *session)
     memory_give_back();
 }
 
+bool session_end_for(const char *change, Error *error)
+{
+    error_set(error, ERROR_TRANSIENT, "reconnecting, since %s", change);
+    error->routine = true;
+    return false;
+}
+
 bool session_check_current(Session *session, Error *error)
 {
     if (session->reloader != NULL && reloader_poll(session->reloader))
         return fail(error, ERROR_TRANSIENT, "the settings have changed");
-    if (!session->must_prepare)
-        return true;
-    error_set(error, ERROR_TRANSIENT, "reconnecting, since the publication needs attention");
-    error->routine = true;
-    return false;
+    return !session->must_prepare || session_end_for("the publication needs attention", error);
 }
 
 bool session_connect(Session *session, Error *error)

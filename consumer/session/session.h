@@ -59,6 +59,9 @@ void session_close(Session *session);
 /* Fails, as transient, once reloaded settings or `must_prepare` ask for a new session. */
 bool session_check_current(Session *session, Error *error) MUST_CHECK;
 
+/* Returns false, with the error by which a session makes way for one that takes up a change. */
+bool session_end_for(const char *change, Error *error);
+
 /* Connects in the way that source.transport asks for. */
 bool session_connect(Session *session, Error *error) MUST_CHECK;
 

@@ -218,13 +218,6 @@ bool topic_watch_prepare(Session *session, char *const *names, size_t count, boo
            (session->shrunk_topic == NULL || fail_on_partitions(session->shrunk_topic, error));
 }
 
-bool topic_watch_end_session(const char *change, Error *error)
-{
-    error_set(error, ERROR_TRANSIENT, "reconnecting, since %s", change);
-    error->routine = true;
-    return false;
-}
-
 bool topic_watch_check(Session *session, Millis *next_check, Error *error)
 {
     Millis interval = session->sink->survey_interval;
@@ -251,7 +244,7 @@ bool topic_watch_check(Session *session, Millis *next_check, Error *error)
     }
     free(surveys);
     *next_check = clock_now() + interval + (clock_now() - began) * SURVEY_REST_FACTOR;
-    return change[0] == '\0' || topic_watch_end_session(change, error);
+    return change[0] == '\0' || session_end_for(change, error);
 }
 
 static const char *refuse_outbox_topic(void *context, const char *topic)

@@ -25,9 +25,6 @@ bool topic_watch_prepare(Session *session, char *const *names, size_t count, boo
 /* While nothing is uncommitted: fails if a topic has changed, and sets when to call it again. */
 bool topic_watch_check(Session *session, Millis *next_check, Error *error) MUST_CHECK;
 
-/* Fills the error that ends a session, so that the next deals with `change`. Returns false. */
-bool topic_watch_end_session(const char *change, Error *error);
-
 /* The state remembers the topics of outboxes, so that their limit outlasts a restart. */
 TopicRegister topic_watch_register(Session *session);
 

@@ -278,13 +278,8 @@ static void read_remains(Verification *verification, Target *target, Home home)
         const Holder *holder = remains->holders[i];
         const TableState *present = id_map_find(&state->tables, holder->id);
         uint32_t name = leaf_name_hash(holder_names(remains, holder));
-        Tenures *tenures = id_map_find(&target->tenures, name);
+        Tenures *tenures = id_map_obtain(&target->tenures, name, sizeof(*tenures));
 
-        if (tenures == NULL) {
-            tenures = xcalloc(1, sizeof(*tenures));
-            tenures->name = name;
-            id_map_add(&target->tenures, tenures);
-        }
         tenures->items = xrealloc(tenures->items, tenures->count + 1, sizeof(Tenure));
         tenures->items[tenures->count++] =
             (Tenure){.left_at = holder->left_at,

@@ -120,13 +120,8 @@ static uint64_t count_offsets(const Verification *verification, const Subscripti
 
 static Mark *obtain_mark(Target *target, uint32_t leaf, int32_t partition)
 {
-    Marks *marks = id_map_find(&target->marks, leaf);
+    Marks *marks = id_map_obtain(&target->marks, leaf, sizeof(*marks));
 
-    if (marks == NULL) {
-        marks = xcalloc(1, sizeof(*marks));
-        marks->name = leaf;
-        id_map_add(&target->marks, marks);
-    }
     while (marks->count <= partition) {
         marks->partitions = xrealloc(marks->partitions, (size_t)marks->count + 1, sizeof(Mark));
         marks->partitions[marks->count++] = (Mark){0};
