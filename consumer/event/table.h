@@ -150,4 +150,14 @@ static inline uint32_t table_key_leaf(const Table *table)
     return table != NULL && table->key_needs_leaf ? table->id : 0;
 }
 
+/* An index may name a column twice, but a schema can have its field only once. */
+static inline bool key_repeats_column(const uint32_t *key, size_t place)
+{
+    for (size_t i = 0; i < place; i++) {
+        if (key[i] == key[place])
+            return true;
+    }
+    return false;
+}
+
 #endif

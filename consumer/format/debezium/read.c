@@ -262,7 +262,7 @@ json_t *debezium_read_key(json_t *key, const void *prepared)
 {
     const DebeziumTable *table = prepared;
     json_t *values = allocated(json_array());
-    size_t members = table->key_count;
+    size_t members = 0;
 
     for (size_t i = 0; i < table->key_count; i++) {
         char *exact_name = xprintf("__walferry_%zu", i + 1);
@@ -270,7 +270,7 @@ json_t *debezium_read_key(json_t *key, const void *prepared)
         json_t *value = json_object_get(key, table->columns[table->key[i]].name);
 
         free(exact_name);
-        members += exact != NULL;
+        members += (size_t)(exact != NULL) + !key_repeats_column(table->key, i);
         if (value != NULL)
             value = exact != NULL ? json_incref(exact)
                                   : read_key_value(&table->columns[table->key[i]].type, value);

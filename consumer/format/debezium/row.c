@@ -87,6 +87,8 @@ static bool add_key_values(Emitter to, const Encoding *encoding, Row key, Buffer
         const DebeziumColumn *column = &prepared->columns[key.fields[i].column - table->columns];
         Value value;
 
+        if (to.is_avro && key_repeats_column(table->key, i))
+            continue;
         emit_json(to, i > 0 ? "," : "");
         if (!to.is_avro)
             add_buffer(to.out, &column->member);

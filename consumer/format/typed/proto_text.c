@@ -326,16 +326,6 @@ char *proto_of_event(const char *package, const Numbering *numbering, const Tabl
     return buffer_take_text(&out);
 }
 
-/* An index may name a column twice, but a message can have its field only once. */
-static bool repeats_key_column(const Table *table, size_t place)
-{
-    for (size_t i = 0; i < place; i++) {
-        if (table->key[i] == table->key[place])
-            return true;
-    }
-    return false;
-}
-
 /* Every key holds this text's id, so the text has nothing that can change while the keys do not. */
 char *proto_of_key(const char *package, const Numbering *numbering, const Table *table,
                    const size_t *fields)
@@ -350,7 +340,7 @@ char *proto_of_key(const char *package, const Numbering *numbering, const Table 
         const NumberedField *field = numbering->fields[fields[table->key[i]]];
         bool is_integer = field->kind == VALUE_INTEGER && !field->is_array;
 
-        if (!repeats_key_column(table, i))
+        if (!key_repeats_column(table->key, i))
             lines[count++] = (Line){.field = field, .type = is_integer ? "sint64" : "string"};
     }
     add_lines(&out, lines, count);

@@ -3,6 +3,7 @@
 import json
 from decimal import Decimal
 
+import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
@@ -125,3 +126,26 @@ def test_a_hidden_columns_default_does_not_reach_the_registry(pipeline, registry
     (record,) = values(pipeline, "t")
     text = registry.text(schema_id(record.value))
     assert ('"default":"x"' in text, "hunter2" in text + repr(record.value)) == (True, False)
+
+
+@pytest.mark.parametrize("record_format", [AVRO, "debezium"])
+def test_a_key_that_names_a_column_twice_is_read_and_repaired(pipeline, registry, record_format):
+    pipeline.db.sql("""CREATE TABLE t (a int NOT NULL, b int NOT NULL);
+                       CREATE UNIQUE INDEX twice ON t (a, a, b);
+                       ALTER TABLE t REPLICA IDENTITY USING INDEX twice""")
+    start_in(pipeline, record_format, registry if record_format == AVRO else None)
+    run(pipeline, "INSERT INTO t VALUES (1, 2), (3, 4); DELETE FROM t WHERE a = 3")
+    record = values(pipeline, "t")[0]
+    if record_format == AVRO:
+        read = AvroDeserializer(SchemaRegistryClient({"url": registry.url}))
+        key = read(record.key, SerializationContext(record.topic, MessageField.KEY))
+        assert key == {"a": 1, "b": 2}
+    verify(pipeline)
+
+    deleted = values(pipeline, "t")[1]
+    producer = pipeline.kafka.producer()
+    producer.produce(deleted.topic, deleted.value, deleted.key)
+    assert producer.flush(60) == 0
+    pipeline.command("verify", expect=1)
+    pipeline.command("verify", "--repair")
+    verify(pipeline)
