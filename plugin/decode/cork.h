@@ -2,8 +2,8 @@
  * cork.h
  *		Lets the kernel gather a walsender's small writes while more WAL is waiting.
  */
-#ifndef WALFERRY_DECODE_CORK_H
-#define WALFERRY_DECODE_CORK_H
+#ifndef WALFERRY_CORK_H
+#define WALFERRY_CORK_H
 
 #include "replication/logical.h"
 
