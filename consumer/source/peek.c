@@ -15,11 +15,18 @@
 #include "source/transport.h"
 
 /*
- * The server builds a round's whole result before it sends any; it stops only between commits. Each
- * round also reads earlier WAL again, so rounds grow while there is a backlog.
+ * The server builds a round's whole result, in a temporary file if need be, before it sends any. A
+ * round is therefore cut short at the first commit after some number of messages. But each round
+ * also reads earlier WAL again, so that number grows while there is a backlog, and a limit on the
+ * WAL then bounds the result in its place.
+ *
+ * A round of the first size has no limit on its WAL. With one, a transaction of 100 GB would take a
+ * hundred rounds, and each would decode it from its start.
  */
-enum { FIRST_ROUND_MESSAGES = 10000, ROUND_GROWTH = 16, FIRST_PAUSE = 10 };
-#define MAX_ROUND_WAL ((Lsn)1024 * 1024 * 1024)
+enum { FIRST_ROUND_MESSAGES = 10000, ROUND_GROWTH = 16 };
+#define GROWN_ROUND_WAL ((Lsn)1024 * 1024 * 1024)
+
+enum { FIRST_PAUSE = 10 };
 
 enum { COLUMN_LSN, COLUMN_DATA, COLUMN_SLOT_POSITION };
 
@@ -33,11 +40,11 @@ typedef struct Peek {
     Buffer options;
 
     Round round;
-    Lsn advanced;    /* where we have put the slot */
-    Lsn peeked;      /* everything before this has been passed on */
-    Lsn round_end;   /* at most the end of WAL when this round began */
-    Lsn last_commit; /* the latest that was passed on */
-    int messages;    /* in this round */
+    Lsn advanced;     /* where we have put the slot */
+    Lsn peeked;       /* every commit that starts before this has been passed on */
+    Lsn round_end;    /* at most the end of WAL when this round began */
+    Lsn last_commit;  /* the latest that was passed on */
+    int64_t messages; /* in this round */
     int max_messages;
     bool may_grow;   /* The role has no temp_file_limit, which a larger result could pass. */
     bool is_partial; /* This round ends before the end of WAL. */
@@ -68,6 +75,7 @@ static bool check_unmoved(Peek *peek, Lsn slot_position, Error *error)
     " AND now() - inactive_since >"                                                                \
     " nullif(current_setting('idle_replication_slot_timeout')::interval, '0') / 4)"
 
+/* This also reads temp_file_limit, which a reload of the server can set at any time. */
 static bool read_positions(Peek *peek, Lsn *wal_end, Error *error)
 {
     char *use_slot = PQserverVersion(peek->connection->pg) >= 180000
@@ -76,7 +84,7 @@ static bool read_positions(Peek *peek, Lsn *wal_end, Error *error)
     PGresult *result = connection_query_row(
         peek->connection, error,
         "SELECT " SQL_WAL_END ", (SELECT confirmed_flush_lsn FROM pg_replication_slots"
-        " WHERE slot_name = '%s'), %s",
+        " WHERE slot_name = '%s'), current_setting('temp_file_limit') = '-1', %s",
         peek->slot, use_slot);
 
     free(use_slot);
@@ -84,6 +92,7 @@ static bool read_positions(Peek *peek, Lsn *wal_end, Error *error)
         return false;
     *wal_end = result_lsn(result, 0, 0);
     peek->advanced = result_lsn(result, 0, 1);
+    peek->may_grow = result_bool(result, 0, 2);
     PQclear(result);
     return check_unmoved(peek, peek->advanced, error);
 }
@@ -173,26 +182,40 @@ static bool allow_for_pause(Peek *peek, Error *error)
                               peek->allows_pause ? 0 : (int)peek->connection->config->timeout);
 }
 
+/*
+ * A partial round can end inside a record. The server decodes that record whole, so the round still
+ * brings every commit that starts before its end, and those are all that the slot will skip.
+ */
+static void limit_round(Peek *peek)
+{
+    Lsn grown_end = lsn_max(peek->advanced, peek->peeked) + GROWN_ROUND_WAL;
+
+    if (!peek->may_grow)
+        peek->max_messages = FIRST_ROUND_MESSAGES;
+    peek->is_partial = peek->max_messages > FIRST_ROUND_MESSAGES && peek->round_end > grown_end;
+    if (peek->is_partial)
+        peek->round_end = grown_end;
+}
+
 static bool begin_round(Peek *peek, Error *error)
 {
     if (!read_positions(peek, &peek->round_end, error) || !advance(peek, error))
         return false;
-    peek->is_partial = peek->round_end > peek->advanced + MAX_ROUND_WAL &&
-                       peek->round_end > peek->peeked + MAX_ROUND_WAL;
-    if (peek->is_partial)
-        peek->round_end = lsn_max(peek->advanced, peek->peeked) + MAX_ROUND_WAL;
+    limit_round(peek);
     if (peek->round_end > peek->peeked)
         return allow_for_pause(peek, error) && send_peek(peek, error);
     rest(peek, false);
     return true;
 }
 
-static void size_next_round(Peek *peek)
+/* A partial round keeps its size only if a round of the first size would have got less far. */
+static int next_round_size(const Peek *peek)
 {
-    if (peek->messages < peek->max_messages && !peek->is_partial)
-        peek->max_messages = FIRST_ROUND_MESSAGES;
-    else if (peek->may_grow && peek->max_messages <= INT_MAX / ROUND_GROWTH)
-        peek->max_messages *= ROUND_GROWTH;
+    int size = peek->max_messages;
+
+    if (peek->messages >= size)
+        return size <= INT_MAX / ROUND_GROWTH ? size * ROUND_GROWTH : size;
+    return peek->is_partial && peek->messages > FIRST_ROUND_MESSAGES ? size : FIRST_ROUND_MESSAGES;
 }
 
 static ReadResult end_round(Peek *peek, Packet *packet, Error *error)
@@ -205,7 +228,7 @@ static ReadResult end_round(Peek *peek, Packet *packet, Error *error)
         return READ_FAILED;
     /* A round that was cut short vouches only for what it brought. */
     peek->peeked = peek->messages < peek->max_messages ? peek->round_end : peek->last_commit;
-    size_next_round(peek);
+    peek->max_messages = next_round_size(peek);
     if (peek->messages > 0)
         peek->round = AWAITING_STORE;
     else
@@ -345,15 +368,9 @@ static void close_peek(Transport *transport)
 
 Transport *peek_open(const Source *source, Connection *connection, Lsn start, Error *error)
 {
-    PGresult *unlimited =
-        connection_query_row(connection, error, "SELECT current_setting('temp_file_limit') = '-1'");
-    Peek *peek;
+    Peek *peek = xcalloc(1, sizeof(*peek));
 
-    if (unlimited == NULL)
-        return NULL;
-    peek = xcalloc(1, sizeof(*peek));
-    peek->may_grow = result_bool(unlimited, 0, 0);
-    PQclear(unlimited);
+    (void)error; /* Nothing is asked of the server before the first round. */
     peek->max_messages = FIRST_ROUND_MESSAGES;
     peek->base = (Transport){read_packet, wait_for_work, finish, close_peek, .stored = start};
     peek->connection = connection;

@@ -17,10 +17,27 @@ from support.transports import (
     confirmed,
     over,
     serve,
+    wal_end,
 )
 
 POLL = r"confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name"
 PEEK = "pg_logical_slot_peek_binary_changes"
+FIRST_ROUND = 10_000
+GROWN_ROUND_WAL = 2**30
+
+
+def commit_items(db, count):
+    """Each row is a transaction, and so one message of our plugin."""
+    db.sql(f"""DO $$ BEGIN FOR i IN 1..{count} LOOP
+                   INSERT INTO item DEFAULT VALUES; COMMIT;
+               END LOOP; END $$""")
+
+
+def rounds(server):
+    """The last position and the most messages that each round has asked for."""
+    asked = rf"execute <unnamed>: .*{PEEK}\('\w+', '(\w+)/(\w+)', (\d+)"
+    found = re.findall(asked, server.log_path.read_text())
+    return [(int(high, 16) << 32 | int(low, 16), int(size)) for high, low, size in found]
 
 
 def test_a_server_without_senders_is_polled_and_never_consumed(new_postgres, new_pipeline):
@@ -98,11 +115,60 @@ def test_a_round_that_is_cut_short_skips_nothing(pipeline, db):
     over("sql", pipeline).command("init")
     with db.connect(autocommit=False) as spanning:  # begins in the first round, ends in the last
         spanning.execute("INSERT INTO item VALUES (1000000)")
-        db.sql("""DO $$ BEGIN FOR i IN 1..20500 LOOP
-                      INSERT INTO item DEFAULT VALUES; COMMIT;
-                  END LOOP; END $$""")
+        commit_items(db, 20500)
     serve(pipeline)
     assert_each_once(pipeline)
+
+
+@pytest.fixture
+def logged(new_postgres, new_pipeline):
+    """A pipeline with a slot, on a server of its own whose log shows the rounds."""
+    db = new_postgres({"log_statement": "all", "autovacuum": "off", "wal_init_zero": "off"}).admin
+    db.sql(ITEM)
+    pipeline = over("sql", new_pipeline(db))
+    pipeline.command("init")
+    return pipeline
+
+
+def test_rounds_grow_in_a_backlog_up_to_a_gigabyte_of_wal(logged):
+    db = logged.db
+    commit_items(db, FIRST_ROUND + 500)
+    with db.connect() as connection:
+        for _ in range(GROWN_ROUND_WAL // 2**24 + 2):
+            connection.execute("SELECT pg_logical_emit_message(false, 'pad', ''), pg_switch_wal()")
+    db.sql(add_items())
+    end = wal_end(logged)
+    serve(logged)
+    assert_each_once(logged)
+
+    first, grown, last = rounds(db.server)[:3]
+    cut = logged.events("item")[FIRST_ROUND - 1].commit_lsn
+    assert grown == (cut + GROWN_ROUND_WAL, 16 * FIRST_ROUND)
+    # A round of the first size goes any distance, so one long transaction is decoded only once.
+    assert first[1] == last[1] == FIRST_ROUND
+    assert min(first[0], last[0]) >= end
+
+
+def test_rounds_shrink_after_a_backlog_and_heed_a_new_temp_file_limit(logged):
+    db = logged.db
+
+    def sizes_after_backlog():
+        daemon.freeze()
+        before = len(rounds(db.server))
+        commit_items(db, FIRST_ROUND + 500)
+        daemon.thaw()
+        logged.wait()
+        db.sql(add_items())
+        logged.wait()
+        return [size for _, size in rounds(db.server)[before:]]
+
+    (daemon,) = serve(logged)
+    sizes = sizes_after_backlog()
+    assert (max(sizes), sizes[-1]) == (16 * FIRST_ROUND, FIRST_ROUND)
+    db.server.configure({"temp_file_limit": "1GB"})
+    db.server.reload()
+    assert set(sizes_after_backlog()) == {FIRST_ROUND}
+    assert_each_once(logged)
 
 
 @pytest.mark.slow
