@@ -34,15 +34,20 @@ buffer_put_nonzero(StringInfo buffer, uint32 field, uint64 number)
 	buffer_advance(buffer, wire_put_nonzero(out, field, number));
 }
 
+static inline void
+buffer_put_bytes(StringInfo buffer, uint32 field, const char *data, Size size)
+{
+	uint8 *out = buffer_reserve(buffer, WIRE_MAX_HEADER + size);
+
+	buffer_advance(buffer, wire_put_bytes(out, field, data, size));
+}
+
 /* Appends a string field, unless it has proto3's default. */
 static inline void
 buffer_put_string(StringInfo buffer, uint32 field, const char *string)
 {
-	Size size = strlen(string);
-	uint8 *out = buffer_reserve(buffer, WIRE_MAX_HEADER + size);
-
-	if (size > 0)
-		buffer_advance(buffer, wire_put_bytes(out, field, string, size));
+	if (string[0] != '\0')
+		buffer_put_bytes(buffer, field, string, strlen(string));
 }
 
 /* Starts a field whose length is not known yet, and returns the offset of its contents. */

@@ -333,8 +333,8 @@ on_change(LogicalDecodingContext *ctx, ReorderBufferTXN *txn pg_attribute_unused
 
 /*
  * The server lists every level of a truncated partitioned table. We list only the root if it is
- * among them, and otherwise only the leaves. Under truncate_by_leaf, we always list the leaves.
- * So we do with a publication, which may have some leaves and not their root.
+ * among them, and otherwise only the leaves. We always list the leaves under truncate_by_leaf, and
+ * also with a publication, which may have some leaves and not their root.
  */
 static void
 send_truncate(Session *session, uint64 ordinal, int nrelations, Relation relations[])

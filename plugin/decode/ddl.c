@@ -263,21 +263,12 @@ touch_partitions(DdlWatch *watch, Oid parent)
 	}
 }
 
-static const char *
-schema_name_at(CommandId moment, Form_pg_class relation)
-{
-	Form_pg_namespace schema =
-		past_row(moment, NamespaceRelationId, NamespaceOidIndexId, relation->relnamespace);
-
-	return schema != NULL ? NameStr(schema->nspname) : "";
-}
-
 static bool
 has_moved(CommandId moment, Form_pg_class before, Form_pg_class after)
 {
 	return strcmp(NameStr(before->relname), NameStr(after->relname)) != 0 ||
-		   strcmp(schema_name_at(moment, before), schema_name_at(past_now(), after)) != 0 ||
-		   past_parent(moment, before->oid, before) != past_parent(past_now(), after->oid, after);
+		   strcmp(past_schema_name(moment, before), past_schema_name(past_now(), after)) != 0 ||
+		   past_parent(moment, before) != past_parent(past_now(), after);
 }
 
 static int
@@ -411,7 +402,7 @@ infer_rewrite(Touched *touched)
 }
 
 static void
-pass(Touched *touched)
+mark_compared(Touched *touched)
 {
 	touched->compared_at = past_now();
 	list_free(touched->moments);
@@ -450,7 +441,7 @@ report(DdlWatch *watch, uint64 ordinal, Touched *rewritten)
 			MemoryContextSwitchTo(watch->relation_context);
 		}
 		else
-			pass(touched);
+			mark_compared(touched);
 		MemoryContextReset(watch->relation_context);
 	}
 	foreach (cell, watch->due)
@@ -464,7 +455,7 @@ report(DdlWatch *watch, uint64 ordinal, Touched *rewritten)
 
 		report_table(watch, touched, ordinal,
 					 COMPAT_RECEIVES_REWRITES ? touched == rewritten : infer_rewrite(touched));
-		pass(touched);
+		mark_compared(touched);
 		MemoryContextReset(watch->relation_context);
 	}
 	list_free(tables);

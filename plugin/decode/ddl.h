@@ -20,8 +20,7 @@ extern DdlWatch *ddl_watch_create(MemoryContext context, const Options *options,
 /* Returns whether the transaction has changed a catalog, and so needs ddl_watch_change(). */
 extern bool ddl_watch_begin(DdlWatch *watch, const ReorderBufferTXN *txn);
 
-/* Call this before each change, filtered or not. `relation` is NULL unless the change is a row's.
- */
+/* Call this before each change, filtered or not. `relation` is NULL unless a row has changed. */
 extern void ddl_watch_change(DdlWatch *watch, uint64 ordinal, Relation relation);
 
 /* Call this at every commit, before the last frame is sent. */

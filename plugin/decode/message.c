@@ -75,14 +75,6 @@ channel_name(const WalNotification *notification)
 	return utf8_name(channel);
 }
 
-static void
-put_bytes(StringInfo buffer, uint32 field, const char *data, Size size)
-{
-	uint8 *out = buffer_reserve(buffer, WIRE_MAX_HEADER + size);
-
-	buffer_advance(buffer, wire_put_bytes(out, field, data, size));
-}
-
 /* Appends the contents of a Value. */
 static void
 put_payload(StringInfo buffer, const WalNotification *notification)
@@ -94,12 +86,13 @@ put_payload(StringInfo buffer, const WalNotification *notification)
 
 	if (notification->flags & NOTIFICATION_BYTEA)
 	{
-		put_bytes(buffer, VALUE_BYTEA, payload, size);
+		buffer_put_bytes(buffer, VALUE_BYTEA, payload, size);
 		return;
 	}
 	if (notification->flags & NOTIFICATION_UTF8)
 	{
-		put_bytes(buffer, is_utf8(payload, size) ? VALUE_TEXT : VALUE_RAW_TEXT, payload, size);
+		buffer_put_bytes(buffer, is_utf8(payload, size) ? VALUE_TEXT : VALUE_RAW_TEXT, payload,
+						 size);
 		return;
 	}
 
@@ -109,7 +102,7 @@ put_payload(StringInfo buffer, const WalNotification *notification)
 	else
 	{
 		buffer->len = before;
-		put_bytes(buffer, VALUE_RAW_TEXT, payload, size);
+		buffer_put_bytes(buffer, VALUE_RAW_TEXT, payload, size);
 	}
 }
 

@@ -11,7 +11,6 @@
 #include "access/table.h"
 #include "access/transam.h"
 #include "catalog/indexing.h"
-#include "catalog/pg_namespace.h"
 #include "nodes/value.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
@@ -68,15 +67,6 @@ find_namesake(const Attributes *attributes, Form_pg_attribute wanted)
 			return row;
 	}
 	return NULL;
-}
-
-static char *
-read_schema_name(CommandId moment, Form_pg_class relation)
-{
-	Form_pg_namespace schema =
-		past_row(moment, NamespaceRelationId, NamespaceOidIndexId, relation->relnamespace);
-
-	return utf8_name(schema != NULL ? NameStr(schema->nspname) : "");
 }
 
 static Oid
@@ -189,7 +179,7 @@ find_root(CommandId moment, Form_pg_class relation)
 	Form_pg_class parent;
 	Oid parent_id;
 
-	while (OidIsValid(parent_id = past_parent(moment, relation->oid, relation)) &&
+	while (OidIsValid(parent_id = past_parent(moment, relation)) &&
 		   (parent = past_class(moment, parent_id)) != NULL)
 		relation = parent;
 	return relation;
@@ -211,11 +201,12 @@ outline_read(CommandId moment, Oid relid, const Options *options, const SchemaNa
 	root = find_root(moment, relation);
 	outline = palloc(sizeof(Walferry__V1__Outline));
 	walferry__v1__outline__init(outline);
-	outline->schema = known != NULL ? known->of_root : read_schema_name(moment, root);
+	outline->schema = known != NULL ? known->of_root : utf8_name(past_schema_name(moment, root));
 	outline->name = utf8_name(NameStr(root->relname));
 	if (root != relation)
 	{
-		outline->leaf_schema = known != NULL ? known->of_leaf : read_schema_name(moment, relation);
+		outline->leaf_schema =
+			known != NULL ? known->of_leaf : utf8_name(past_schema_name(moment, relation));
 		outline->leaf_name = utf8_name(NameStr(relation->relname));
 	}
 	outline->root_id = root->oid;

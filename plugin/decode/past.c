@@ -18,6 +18,7 @@
 #include "catalog/indexing.h"
 #include "catalog/pg_depend.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_namespace.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
@@ -104,6 +105,15 @@ past_class(CommandId moment, Oid relid)
 	return past_row(moment, RelationRelationId, ClassOidIndexId, relid);
 }
 
+const char *
+past_schema_name(CommandId moment, Form_pg_class relation)
+{
+	Form_pg_namespace schema =
+		past_row(moment, NamespaceRelationId, NamespaceOidIndexId, relation->relnamespace);
+
+	return schema != NULL ? NameStr(schema->nspname) : "";
+}
+
 List *
 past_own_rows(Oid catalog)
 {
@@ -125,13 +135,13 @@ past_dependents(CommandId moment, Oid type)
  * only the parent, so the change could not be noticed then.
  */
 Oid
-past_parent(CommandId moment, Oid relid, Form_pg_class form)
+past_parent(CommandId moment, Form_pg_class relation)
 {
 	List *links = NIL;
 
-	if (form->relispartition)
+	if (relation->relispartition)
 		links = past_rows(moment, InheritsRelationId, InheritsRelidSeqnoIndexId,
-						  Anum_pg_inherits_inhrelid, relid);
+						  Anum_pg_inherits_inhrelid, relation->oid);
 	return links != NIL ? ((Form_pg_inherits) GETSTRUCT((HeapTuple) linitial(links)))->inhparent
 						: InvalidOid;
 }

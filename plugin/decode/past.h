@@ -24,13 +24,16 @@ extern List *past_rows(CommandId moment, Oid catalog, Oid index, AttrNumber attr
 extern void *past_row(CommandId moment, Oid catalog, Oid index, Oid object);
 extern Form_pg_class past_class(CommandId moment, Oid relid);
 
+/* Returns the name of the relation's schema, or "" if that has no row at this moment. */
+extern const char *past_schema_name(CommandId moment, Form_pg_class relation);
+
 /* Returns copies of the rows that the transaction has written so far, and not removed again. */
 extern List *past_own_rows(Oid catalog);
 
 /* Returns copies of the rows of pg_depend that refer to a type. */
 extern List *past_dependents(CommandId moment, Oid type);
 
-/* Returns the partitioned table that `relid` is a partition of, or InvalidOid. */
-extern Oid past_parent(CommandId moment, Oid relid, Form_pg_class form);
+/* Returns the partitioned table that the relation is a partition of, or InvalidOid. */
+extern Oid past_parent(CommandId moment, Form_pg_class relation);
 
 #endif

@@ -71,16 +71,14 @@ deliver(const RingEntry *entry, DeliveryFilter is_wanted)
 	int encoding = entry->utf8 ? PG_UTF8 : GetDatabaseEncoding();
 	const char *channel = convert(entry->text, encoding, GetDatabaseEncoding());
 	const char *payload;
-	bool readable;
 
 	if (channel == NULL || !is_wanted(channel, entry->commit_lsn))
 		return;
 	payload = convert(entry->text + strlen(entry->text) + 1, encoding, GetDatabaseEncoding());
 	if (payload == NULL || strlen(payload) >= NATIVE_PAYLOAD_SIZE)
 		return;
-	readable = client_can_read(channel) && client_can_read(payload);
 
-	if (readable)
+	if (client_can_read(channel) && client_can_read(payload))
 		NotifyMyFrontEnd(channel, payload, entry->pid);
 	else
 		ereport(WARNING,

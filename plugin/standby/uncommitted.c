@@ -106,6 +106,12 @@ may_have_overflowed(TransactionId xid)
 		   TransactionIdPrecedesOrEquals(xid, overflow.newest);
 }
 
+static Pending *
+find(TransactionId xid)
+{
+	return hash_search(by_xid, &xid, HASH_FIND, NULL);
+}
+
 static void
 free_copies(Pending *pending)
 {
@@ -122,7 +128,7 @@ uncommitted_add(TransactionId xid, const RingEntry *entry)
 {
 	Size limit = (Size) standby_pending_kb * 1024;
 	Span place = {entry->message_lsn, entry->message_lsn};
-	Pending *pending = hash_search(by_xid, &xid, HASH_FIND, NULL);
+	Pending *pending = find(xid);
 
 	if (pending == NULL)
 	{
@@ -172,12 +178,6 @@ static TransactionId
 nth_xid(const EndedTransaction *ended, int i)
 {
 	return i == 0 ? ended->xid : ended->subxids[i - 1];
-}
-
-static Pending *
-find(TransactionId xid)
-{
-	return hash_search(by_xid, &xid, HASH_FIND, NULL);
 }
 
 static int
