@@ -31,7 +31,7 @@ enum {
 
 enum {
     NOTIFICATION_NATIVE = 1, /* it copies a NOTIFY, so listeners on a standby hear it */
-    NOTIFICATION_BYTEA = 2,  /* the payload is no text */
+    NOTIFICATION_BYTEA = 2,  /* the payload is not text */
     NOTIFICATION_UTF8 = 4,   /* text is UTF-8, whatever the database's encoding */
     NOTIFICATION_FLAGS = 7
 };
@@ -64,7 +64,7 @@ static inline void notification_write(const WalNotification *notification, char 
     memcpy(out + channel_size, notification->payload, notification->payload_size);
 }
 
-/* NULL, or what is wrong with the content. */
+/* Returns NULL, or what is wrong with the content. */
 static inline const char *notification_read(const char *content, size_t size,
                                             WalNotification *notification)
 {
@@ -91,7 +91,7 @@ static inline const char *notification_read(const char *content, size_t size,
     return NULL;
 }
 
-/* The same, and whether the stream may carry it. */
+/* This is like notification_read(), but also refuses what the stream must not carry. */
 static inline const char *notification_accept(bool transactional, const char *content, size_t size,
                                               WalNotification *notification)
 {

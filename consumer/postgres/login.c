@@ -171,7 +171,7 @@ static PGconn *dial_for(const ConnectionConfig *config, const char *password, bo
     return dial(config, password, "false", beside);
 }
 
-/* Azure's refusals speak of an access token, and a missing password may be ~/.pgpass in change. */
+/* Azure's refusals speak of an access token. No password is found while ~/.pgpass is edited. */
 static bool is_password_refused(const PGconn *pg)
 {
     const char *message = PQerrorMessage(pg);

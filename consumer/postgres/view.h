@@ -28,10 +28,10 @@ bool view_parse_snapshot(View *view, const char *pg_snapshot) MUST_CHECK;
 
 bool view_sees_xid(const View *view, uint64_t xid);
 
-/* For any event of a transaction. False also where the view is unsure. */
+/* Returns whether the view sees the event's transaction, and false where it is unsure. */
 bool view_sees(const View *view, const Event *event);
 
-/* A position that no commit it may have seen ends after. */
+/* Every commit that the view may have seen ends at or before the position that this returns. */
 Lsn view_end(const View *view);
 
 void view_free(View *view);

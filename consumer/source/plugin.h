@@ -55,7 +55,7 @@ typedef struct Source {
      */
     bool reports_ddl;
 
-    /* Our plugin is asked for rosters. Only the stream sets this too. */
+    /* Our plugin is asked for rosters. Like `reports_ddl`, this is set only by the stream. */
     bool lists_rosters;
 
     /*

@@ -66,7 +66,7 @@ bool source_release(const Source *source, Connection *connection, Error *error) 
 bool source_check_reports(const Source *source, const Connection *connection,
                           Error *error) MUST_CHECK;
 
-/* If a missing publication has caused this error, it gives it other words, and returns false. */
+/* Rewords an error that a missing publication has caused, and then returns false. */
 bool source_check_failure(const Source *source, const Connection *connection, Error *error);
 
 /* Adds the fix to an error from reading the slot, where one is known. Returns false. */
@@ -86,7 +86,7 @@ bool source_read_catalog(const Source *source, Connection *connection, Catalog *
 Relation *source_read_relation(const Source *source, Connection *connection, uint32_t id,
                                Error *error);
 
-/* Gives such a table the stream's details, so that copied and streamed rows share a key. */
+/* Gives a copied table the stream's details, so that copied and streamed rows share a key. */
 void source_align_details(const Source *source, Table *table);
 
 #endif

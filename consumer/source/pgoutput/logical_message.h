@@ -15,7 +15,8 @@ typedef struct LogicalMessage {
 } LogicalMessage;
 
 /*
- * All zeroes is ready, but for `selection` and `utf8_database`. It holds what the event points to.
+ * A reader owns the memory that its latest event points to. The caller sets `selection` and
+ * `utf8_database`, and zeroes the rest.
  */
 typedef struct MessageReader {
     const Selection *selection;

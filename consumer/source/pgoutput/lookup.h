@@ -1,4 +1,4 @@
-/* What pgoutput's decoder has to ask the server, apart from it so that it can run without one. */
+/* The questions that pgoutput's decoder asks the server. A test can answer them without one. */
 #ifndef WALFERRY_SOURCE_PGOUTPUT_LOOKUP_H
 #define WALFERRY_SOURCE_PGOUTPUT_LOOKUP_H
 

@@ -48,7 +48,7 @@ bool publication_was_missed(const Connection *connection);
 /* Fills the error for such changes. Returns false. */
 bool publication_fail_as_missing(const SourceConfig *config, Error *error);
 
-/* Unselects the tables that the publication lacks, and sets the catalog's last members. */
+/* Unselects the tables that the publication lacks, and tells the catalog about the publication. */
 bool publication_narrow(Connection *connection, const SourceConfig *config, bool for_pgoutput,
                         Catalog *catalog, Error *error) MUST_CHECK;
 

@@ -16,7 +16,7 @@
 typedef struct TableVersions {
     View view;
     IdMap tables;
-    int asked_in_backlog; /* how many questions in a row the answer before could have served */
+    int asked_in_backlog; /* the questions in a row whose transaction the view already saw */
 } TableVersions;
 
 /*
