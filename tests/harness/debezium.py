@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from .database import Database
+from .jvm import QUICK_JVM, java_command, run_java
 from .lifetime import Service
 from .paths import BUILD, ROOT
 from .ports import HOST, reserve_port
@@ -24,15 +25,8 @@ from .wait import TIMEOUT, wait_until
 Settings = Mapping[str, str | int]
 
 _HARNESS = ROOT / "tests" / "harness"
-_QUICK_JVM = ["-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 # The heap and the collector that Kafka's own connect-distributed.sh asks for.
 _FULL_JVM = ["-Xms256m", "-Xmx2g", "-XX:+UseG1GC", "-XX:MaxInlineLevel=15"]
-_COMMON_JVM = [
-    "-XX:-UsePerfData",
-    "-Djava.net.preferIPv4Stack=true",
-    "-Dorg.slf4j.simpleLogger.showDateTime=true",
-    "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
-]
 _JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
 _START_TIMEOUT = 180
 # Loopback is never reached through a proxy that the environment names.
@@ -47,10 +41,10 @@ WITHOUT_SCHEMAS: Settings = {
 
 
 @cache
-def _java(*jvm: str) -> tuple[str, ...]:
-    """The command up to the main class. The jars are fetched when they are first needed."""
+def _class_path() -> str:
+    """The jars are fetched when they are first needed."""
     run([_HARNESS / "provision.sh", "debezium"])
-    return ("java", *jvm, *_COMMON_JVM, "-cp", f"{BUILD}/debezium/libs/*")
+    return f"{BUILD}/debezium/libs/*"
 
 
 def through_json_converter(documents: Iterable[bytes | None], schemas: bool) -> list[bytes | None]:
@@ -60,7 +54,7 @@ def through_json_converter(documents: Iterable[bytes | None], schemas: bool) -> 
     """
     lines = "".join(("-" if d is None else base64.b64encode(d).decode()) + "\n" for d in documents)
     helper = [_HARNESS / "debezium_convert.java", str(schemas)]
-    answers = run([*_java(*_QUICK_JVM), *helper], input=lines).splitlines()
+    answers = run_java("-cp", _class_path(), *helper, input=lines).splitlines()
     return [None if answer == "-" else base64.b64decode(answer) for answer in answers]
 
 
@@ -83,7 +77,8 @@ class Connect(Service):
         self.log_path = folder / f"{self.group}.log"
         self.process: Process | None = None
         self._topics = Topics(brokers)
-        self._jvm = _FULL_JVM if full_jit else _QUICK_JVM
+        self._jvm = _FULL_JVM if full_jit else QUICK_JVM
+        self._folder = folder
         self._properties = folder / f"{self.group}.properties"
         self._settings = {
             "bootstrap.servers": brokers,
@@ -109,11 +104,11 @@ class Connect(Service):
 
     def start(self) -> None:
         """Start the worker. After a `kill`, its connectors go on from their stored offsets."""
-        self._properties.parent.mkdir(parents=True, exist_ok=True)
+        self._folder.mkdir(parents=True, exist_ok=True)
         self._properties.write_text("".join(f"{k}={v}\n" for k, v in self._settings.items()))
         main = "org.apache.kafka.connect.cli.ConnectDistributed"
-        process = Process([*_java(*self._jvm), main, self._properties], self.log_path)
-        self.process = process
+        argv = java_command(self._folder, *self._jvm, "-cp", _class_path(), main, self._properties)
+        process = self.process = Process(argv, self.log_path)
 
         def healthy() -> bool:
             process.require_running()

@@ -10,25 +10,19 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from .jvm import QUICK_JVM, java_command, run_java
 from .kafka_proxy import KafkaProxy
 from .lifetime import Service
 from .paths import BUILD, KAFKA_LIBS, scratch_folder
 from .ports import HOST, reserve_port
-from .process import Process, run
+from .process import Process
 from .topics import Topics
 
 Settings = Mapping[str, str | int]
 
-# A test's broker does little work, so it starts faster without Java's optimising compiler.
-_QUICK_JVM = ["-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
-_FULL_JVM = ["-Xms1g", "-Xmx1g", "-XX:-UsePerfData"]
+_FULL_JVM = ["-Xms1g", "-Xmx1g"]
 # The jars are sorted because Java uses a class archive only with the class path that made it.
 _JARS = sorted(KAFKA_LIBS.resolve().glob("*.jar"))
-_COMMON_JVM = [
-    "-Djava.net.preferIPv4Stack=true",
-    "-Dorg.slf4j.simpleLogger.showDateTime=true",
-    "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
-]
 _STARTED = "Kafka Server started"
 _START_TIMEOUT = 180
 
@@ -105,8 +99,8 @@ class KafkaNode:
         self.folder.mkdir(parents=True)
         self._properties.write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
         sharing = [flag for flag in self._jvm if flag.startswith("-XX:SharedArchiveFile")]
-        tool = ["java", *_QUICK_JVM, *sharing, *self._common_flags(), "kafka.tools.StorageTool"]
-        run([*tool, "format", f"--cluster-id={cluster_id}", "-c", self._properties])
+        tool = [*sharing, "-cp", self._class_path(), "kafka.tools.StorageTool"]
+        run_java(*tool, "format", f"--cluster-id={cluster_id}", "-c", self._properties)
 
     def set_checkpoint(self, name: str, topic: str, offset: int) -> None:
         """Set what a checkpoint file of this stopped node says of a topic's first partition."""
@@ -134,8 +128,8 @@ class KafkaNode:
     def launch(self) -> None:
         """Start without waiting: a node is not ready until a majority of nodes runs."""
         assert not self.running, f"Kafka node {self.id} is already running"
-        argv = ["java", *self._jvm, *self._common_flags(), "kafka.Kafka", self._properties]
-        self.process = Process(argv, self.log_path, cwd=self.folder)
+        broker = [*self._jvm, "-cp", self._class_path(), "kafka.Kafka", self._properties]
+        self.process = Process(java_command(self.folder, *broker), self.log_path, cwd=self.folder)
 
     def wait_until_ready(self) -> None:
         assert self.process
@@ -153,8 +147,8 @@ class KafkaNode:
         if self.process:
             self.process.kill()
 
-    def _common_flags(self) -> list[str]:
-        return [*_COMMON_JVM, "-cp", ":".join(map(str, [*_JARS, *self.extra_classes]))]
+    def _class_path(self) -> str:
+        return ":".join(map(str, [*_JARS, *self.extra_classes]))
 
 
 class Kafka(Service):
@@ -177,7 +171,7 @@ class Kafka(Service):
         """
         if not KAFKA_LIBS.is_dir():
             raise RuntimeError(f"no Kafka jars in {KAFKA_LIBS}: run `make provision`")
-        jvm = [*(_FULL_JVM if full_jit else _QUICK_JVM)]
+        jvm = [*(_FULL_JVM if full_jit else QUICK_JVM)]
         jvm.append(sharing_flag or f"-XX:SharedArchiveFile={_class_archive()}")
         voting = nodes if controllers is None else controllers
         roles = ["broker,controller"] * voting + ["broker"] * (nodes - voting)

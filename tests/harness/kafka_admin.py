@@ -12,6 +12,7 @@ from confluent_kafka.admin import (
     NewPartitions,
 )
 
+from .jvm import run_java
 from .paths import KAFKA_LIBS
 from .process import run
 from .topics import Topics
@@ -47,7 +48,7 @@ def delete_records(topics: Topics, topic: str, before: int) -> None:
 def limit_producer(brokers: str, client_id: str, bytes_a_second: int) -> None:
     """Sets a quota, which only Kafka's Java client can do."""
     program = _JAVA / "SetQuota.java"
-    run(["java", "-cp", f"{KAFKA_LIBS}/*", program, brokers, client_id, str(bytes_a_second)])
+    run_java("-cp", f"{KAFKA_LIBS}/*", program, brokers, client_id, str(bytes_a_second))
 
 
 def compile_cloud_policy(folder: Path) -> dict[str, str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from .jvm import QUICK_JVM, java_command
 from .lifetime import Service
 from .paths import BUILD
 from .ports import HOST, reserve_port
@@ -17,7 +18,7 @@ from .wait import TIMEOUT, wait_until
 
 API = "/apis/ccompat/v6"
 
-_JVM = ["-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
+_JVM = [*QUICK_JVM, "-Xmx256m"]  # The last size of the heap wins.
 _CONVERTER = "io.apicurio.registry.utils.converter.AvroConverter"
 # Loopback is never reached through a proxy that the environment names.
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -35,7 +36,7 @@ class Registry(Service):
         folder.mkdir(parents=True, exist_ok=True)
         self.port = reserve_port()
         self.url = f"http://{HOST}:{self.port}{API}"
-        self._log_path = folder / "registry.log"
+        self._folder = folder
         self._process: Process | None = None
         self._texts: dict[int, str] = {}
 
@@ -46,7 +47,8 @@ class Registry(Service):
             f"-Dquarkus.http.port={self.port}",
             "-Dregistry.enable.sentry=false",
         ]
-        process = self._process = Process(["java", *_JVM, *properties, "-jar", jar], self._log_path)
+        argv = java_command(self._folder, *_JVM, *properties, "-jar", jar)
+        process = self._process = Process(argv, self._folder / "registry.log")
 
         def answers() -> bool:
             process.require_running()

@@ -1,6 +1,7 @@
 """The servers of the comparisons with a real Debezium."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
@@ -10,15 +11,15 @@ from support.debezium_comparing import by_topic
 
 
 @pytest.fixture(scope="module")
-def worker(tmp_path_factory: pytest.TempPathFactory, brokers: str) -> Iterator[Connect]:
-    with Connect(tmp_path_factory.mktemp("connect"), brokers) as connect:
+def worker(module_scratch: Path, brokers: str) -> Iterator[Connect]:
+    with Connect(module_scratch / "connect", brokers) as connect:
         yield connect
 
 
 @pytest.fixture(scope="module")
-def second_kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kafka]:
+def second_kafka(module_scratch: Path) -> Iterator[Kafka]:
     """Keys hold their topic's name, so both sides need the same names."""
-    with Kafka(tmp_path_factory.mktemp("kafka") / "broker") as kafka:
+    with Kafka(module_scratch / "second-kafka") as kafka:
         yield kafka
 
 

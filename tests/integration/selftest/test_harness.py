@@ -137,6 +137,17 @@ def test_records_survive_a_killed_broker(new_kafka: Callable[..., Kafka], nodes:
     assert [record.partition for record in topics.read("t")] == [0, 1, 2]
 
 
+@pytest.mark.slow
+def test_a_broker_unpacks_its_codecs_in_its_own_folder(private_kafka: Kafka) -> None:
+    topics = Topics(private_kafka.brokers)
+    topics.create("t", config={"compression.type": "lz4"})
+    producer = topics.producer()
+    producer.produce("t", b"v")
+    assert producer.flush(60) == 0
+    private_kafka.kill()
+    assert list(private_kafka.nodes[0].folder.glob("liblz4-java-*.so"))
+
+
 @pytest.mark.newer_server(14)  # so that CI runs it on conda-forge's server too
 def test_server_finds_extensions_in_the_copy(db: Database) -> None:
     folder = db.server.installation.sharedir / "extension"
