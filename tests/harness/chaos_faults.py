@@ -10,12 +10,12 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from .chaos import Chaos, Seat
 from .kafka import KafkaNode
 from .kafka_proxy import KafkaProxy
 from .postgres import Postgres
+from .process import children_of, stat_of
 from .wait import wait_until
 
 # How often each fault comes in 250. The dear ones are rare.
@@ -281,13 +281,11 @@ def _kill_postgres(server: Postgres) -> None:
     """SIGKILL for the postmaster and its children. Frozen, it can neither fork nor reap them."""
     postmaster = server.process
     postmaster.freeze()
-    children = Path(f"/proc/{postmaster.pid}/task/{postmaster.pid}/children").read_text().split()
+    children = children_of(postmaster.pid)
     for pid in children:
-        os.kill(int(pid), signal.SIGKILL)
-
-    def has_ended(pid: str) -> bool:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
-
+        os.kill(pid, signal.SIGKILL)
     # A new postmaster refuses to start while any of them still has the shared memory.
-    wait_until(lambda: all(map(has_ended, children)), "PostgreSQL's processes to end")
+    wait_until(
+        lambda: all(stat_of(pid)[0] == "Z" for pid in children), "PostgreSQL's processes to end"
+    )
     postmaster.kill()

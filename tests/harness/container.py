@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from .installation import as_server_user
-from .process import Process, run
+from .process import Process, children_of, run
 from .wait import TIMEOUT, wait_until
 
 
@@ -70,10 +70,6 @@ class Launch:
     def run(self, *arguments: str) -> str:
         """Run a command to its end in a container of its own, and return its output."""
         return run(self.argv(arguments), timeout=2 * TIMEOUT, **as_server_user())
-
-
-def children_of(pid: int) -> list[int]:
-    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
 class Container(Process):

@@ -81,3 +81,13 @@ class Database:
         """The slot's row of pg_replication_slots."""
         rows = self.rows("SELECT * FROM pg_replication_slots WHERE slot_name = %s", [name])
         return rows[0] if rows else None
+
+    def count_slots(self) -> int:
+        query = "SELECT count(*) FROM pg_replication_slots WHERE database = %s"
+        return self.value(query, [self.name])
+
+    def is_streaming(self, slot: str) -> bool:
+        """Whether a walsender holds the slot, and has finished starting."""
+        query = """SELECT true FROM pg_replication_slots JOIN pg_stat_replication
+                   ON pid = active_pid WHERE slot_name = %s AND state <> 'startup'"""
+        return bool(self.value(query, [slot]))

@@ -17,7 +17,7 @@ from .database import Database
 from .jvm import QUICK_JVM, java_command, run_java
 from .lifetime import Service
 from .paths import BUILD, ROOT
-from .ports import HOST, reserve_port
+from .ports import HOST, loopback_http, reserve_port
 from .process import Process, run
 from .topics import Topics
 from .wait import TIMEOUT, wait_until
@@ -29,8 +29,6 @@ _HARNESS = ROOT / "tests" / "harness"
 _FULL_JVM = ["-Xms256m", "-Xmx2g", "-XX:+UseG1GC", "-XX:MaxInlineLevel=15"]
 _JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
 _START_TIMEOUT = 180
-# Loopback is never reached through a proxy that the environment names.
-_http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 WITHOUT_SCHEMAS: Settings = {
     "key.converter": _JSON_CONVERTER,
@@ -175,7 +173,7 @@ class Connect(Service):
 
         def attempt() -> list[Any] | None:
             try:
-                with _http.open(call, timeout=2 * TIMEOUT) as response:
+                with loopback_http.open(call, timeout=2 * TIMEOUT) as response:
                     return [json.loads(response.read() or "null")]
             except urllib.error.HTTPError as error:
                 if error.code == 409:
@@ -205,12 +203,10 @@ class Connector:
 
     def wait_until_streaming(self, timeout: float = _START_TIMEOUT) -> None:
         """Return once any snapshot is read, and whatever commits next will be streamed."""
-        streaming = """SELECT true FROM pg_replication_slots JOIN pg_stat_replication
-                       ON pid = active_pid WHERE slot_name = %s AND state <> 'startup'"""
 
         def ready() -> bool:
             self.require_healthy()
-            return self.db.value(streaming, [self.slot])
+            return self.db.is_streaming(self.slot)
 
         wait_until(ready, f"{self.name} to stream", timeout)
 

@@ -1,13 +1,12 @@
 """A private copy of a PostgreSQL installation, so that the plugin never goes into the real one."""
 
-import fcntl
 import os
 import pwd
 import re
 from pathlib import Path
 from typing import Any
 
-from .paths import BUILD, ROOT
+from .paths import MAKE_LOCK, ROOT, locked
 from .process import run
 
 
@@ -71,9 +70,7 @@ class Installation:
         is_path = "/" in self.pg_config and tree != ROOT
         pg_config = os.path.abspath(self.pg_config) if is_path else self.pg_config
         command = ["make", "install-plugin", f"PG_CONFIG={pg_config}", f"DESTDIR={self.root}"]
-        BUILD.mkdir(exist_ok=True)
-        with (BUILD / "install-plugin.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # parallel runs share one build folder
+        with locked(MAKE_LOCK):
             run(command, cwd=tree, env=env)
         self._open_to_server_user()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import fcntl
 import hashlib
 import secrets
 import shutil
@@ -13,7 +12,7 @@ from pathlib import Path
 from .jvm import QUICK_JVM, java_command, run_java
 from .kafka_proxy import KafkaProxy
 from .lifetime import Service
-from .paths import BUILD, KAFKA_LIBS, scratch_folder
+from .paths import BUILD, KAFKA_LIBS, locked, scratch_folder
 from .ports import HOST, reserve_port
 from .process import Process
 from .topics import Topics
@@ -240,9 +239,7 @@ def _class_archive() -> Path:
     made_from = [(str(path), path.stat().st_mtime) for path in (java, *_JARS)]
     folder = BUILD / "kafka-classes"
     archive = folder / f"{hashlib.sha256(repr(made_from).encode()).hexdigest()[:16]}.jsa"
-    folder.mkdir(exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(folder / "lock"):
         if not archive.exists():
             for outdated in folder.glob("*.jsa"):
                 outdated.unlink()

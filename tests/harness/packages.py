@@ -1,14 +1,14 @@
 """make, as a user runs it, and the packages and the image that it builds."""
 
-import fcntl
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 from .installation import clean_environment, server_major
-from .paths import BUILD, ROOT
+from .paths import BUILD, MAKE_LOCK, ROOT, locked
 from .process import run
 
 # The make that started the tests may be building with a sanitizer, and has a job server.
@@ -23,10 +23,7 @@ def user_environment() -> dict[str, str]:
 
 
 def make(*arguments: str, checkout: Path = ROOT) -> str:
-    BUILD.mkdir(exist_ok=True)
-    with (BUILD / "install-plugin.lock").open("w") as lock:
-        if checkout == ROOT:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # parallel runs share one build folder
+    with locked(MAKE_LOCK) if checkout == ROOT else nullcontext():
         return run(["make", "-s", "-j2", *arguments], cwd=checkout, env=user_environment())
 
 
@@ -37,9 +34,7 @@ def require_debian_server() -> None:
 
 def _build(target: str, patterns: list[str], folder: Path) -> list[Path]:
     """Copy the results, since a parallel run may make them anew."""
-    BUILD.mkdir(exist_ok=True)
-    with (BUILD / "deb.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(BUILD / "deb.lock"):
         make(target)
         newest = (max(BUILD.glob(pattern), key=os.path.getmtime) for pattern in patterns)
         return [Path(shutil.copy(file, folder)) for file in newest]

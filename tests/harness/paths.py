@@ -1,5 +1,6 @@
-"""Where things are, and scratch folders for the servers."""
+"""Where things are, locks on what parallel runs share, and scratch folders for the servers."""
 
+import fcntl
 import os
 import shutil
 import sys
@@ -11,10 +12,20 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 KAFKA_LIBS = BUILD / "kafka" / "libs"
+MAKE_LOCK = BUILD / "install-plugin.lock"  # Parallel runs share one build folder.
 
 
 def daemon_binary() -> Path:
     return Path(os.environ.get("WALFERRY_BIN") or BUILD / "walferry").resolve()
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait for the lock on a file and hold it. The file and its folder are made if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 @contextmanager

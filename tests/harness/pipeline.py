@@ -80,12 +80,10 @@ class Pipeline(Resource):
     def start(self, *args: str | Path, env: dict[str, str] | None = None) -> Daemon:
         """Start `walferry run`, and return once whatever commits next is sure to be published."""
         daemon = self.spawn("run", *args, env=env)
-        streaming = """SELECT true FROM pg_replication_slots JOIN pg_stat_replication
-                       ON pid = active_pid WHERE slot_name = %s AND state <> 'startup'"""
 
         def ready() -> bool:
             daemon.require_running()
-            return self.db.value(streaming, [self.slot])
+            return self.db.is_streaming(self.slot)
 
         wait_until(ready, "walferry to stream")
         return daemon

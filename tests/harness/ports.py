@@ -1,9 +1,13 @@
-"""Loopback ports that stay ours while a server is down."""
+"""Loopback ports that stay ours while a server is down, and an HTTP client for them."""
 
 import random
 import socket
+import urllib.request
 
 HOST = "127.0.0.1"
+
+# Loopback is never reached through a proxy that the environment names.
+loopback_http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 # Below the kernel's ephemeral range, so that no outgoing connection takes a stopped server's port.
 _RANGE = range(20000, 32000)

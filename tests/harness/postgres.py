@@ -142,8 +142,7 @@ class Postgres(Resource):
         standby = Postgres(self.installation, folder, {**self._settings, **(settings or {})})
         slot = f"standby_{standby.port}"
         standby._run_tool("pg_basebackup", "-d", self.admin.dsn, "-c", "fast", "-C", "-S", slot)
-        (standby.data / "standby.signal").touch()
-        give_to_server_user(standby.data / "standby.signal")
+        standby._signal_standby()
         # pg_basebackup -R would write a DSN without the dbname that slot synchronisation needs.
         standby._settings["primary_conninfo"] = self.admin.dsn_with(application_name=slot)
         standby._settings["primary_slot_name"] = slot
@@ -159,8 +158,7 @@ class Postgres(Resource):
         copy = Postgres(self.installation, folder, self._settings)
         run(["cp", "-a", self.data, copy.data])
         if recovering:
-            (copy.data / "standby.signal").touch()
-            give_to_server_user(copy.data / "standby.signal")
+            copy._signal_standby()
         copy.start()
         return copy
 
@@ -173,6 +171,19 @@ class Postgres(Resource):
     def promote(self) -> None:
         assert self.admin.value("SELECT pg_promote()"), "the promotion did not finish"
 
+    def takes_queries(self) -> bool:
+        assert self.process
+        self.process.require_running()
+        try:
+            return self.admin.value("SELECT true")
+        except psycopg.OperationalError:
+            return False
+
+    def _signal_standby(self) -> None:
+        path = self.data / "standby.signal"
+        path.touch()
+        give_to_server_user(path)
+
     def _run_tool(self, name: str, *args: str) -> None:
         argv = [self.program(name), "-D", self.data, "--no-sync", *args]
         run(argv, cwd=self.folder, env=clean_environment(), **as_server_user())
@@ -182,11 +193,3 @@ class Postgres(Resource):
         conf = self.data / "harness.conf"
         conf.write_text("".join(f"{name} = '{value}'\n" for name, value in quoted.items()))
         give_to_server_user(conf)
-
-    def takes_queries(self) -> bool:
-        assert self.process
-        self.process.require_running()
-        try:
-            return self.admin.value("SELECT true")
-        except psycopg.OperationalError:
-            return False

@@ -105,7 +105,7 @@ class Process:
 
     def freeze(self) -> None:
         self.send(signal.SIGSTOP)
-        wait_until(lambda: self._stat()[0] == "T", f"{self.name} to stop")
+        wait_until(lambda: stat_of(self.pid)[0] == "T", f"{self.name} to stop")
 
     def thaw(self) -> None:
         self.send(signal.SIGCONT)
@@ -119,15 +119,21 @@ class Process:
     def cpu_seconds(self) -> float:
         """User and system time of all threads so far. Ask while the process runs."""
         self.require_running()
-        user, system = self._stat()[11:13]
+        user, system = stat_of(self.pid)[11:13]
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-    def _stat(self) -> list[str]:
-        """The fields of /proc/PID/stat that follow the name, which may hold spaces."""
-        return Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
 
     def _tail(self) -> str:
         return tail(self.log_path, start=self._log_start)
+
+
+def stat_of(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat that follow the name, which may hold spaces."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def children_of(pid: int) -> list[int]:
+    """The children of a process's first thread, zombies included."""
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
 def cpu_time(pid: int) -> float:

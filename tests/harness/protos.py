@@ -1,10 +1,9 @@
 """Google's own code for our .proto files, so that no test reads a record with our decoder."""
 
-import fcntl
 import importlib
 import sys
 
-from .paths import BUILD, ROOT
+from .paths import BUILD, ROOT, locked
 from .process import run
 
 PROTO = ROOT / "proto"
@@ -13,9 +12,7 @@ GENERATED = BUILD / "python"
 
 def _generate() -> None:
     """Done on import, not by make, so that a bare pytest never sees stale code."""
-    GENERATED.mkdir(parents=True, exist_ok=True)
-    with (GENERATED / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(GENERATED / "lock"):
         for source in PROTO.rglob("*.proto"):
             module = GENERATED / source.relative_to(PROTO).with_name(f"{source.stem}_pb2.py")
             if not module.exists() or module.stat().st_mtime < source.stat().st_mtime:

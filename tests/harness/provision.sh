@@ -97,7 +97,7 @@ provision_postgres() {
 
 provision_debian() {
 	if ! have dpkg-query; then
-		say "not a Debian system: assuming that the packages in docs/dev/testing.md are there"
+		say "not a Debian system: assuming that the packages that $0 names are there"
 		return
 	fi
 	set -- build-essential pkg-config libpq-dev librdkafka-dev libprotobuf-c-dev \

@@ -64,7 +64,7 @@ class Proxy(Resource):
         with self._lock:
             self._refusing = refuse
             for end in self._sockets:
-                _shut_down(end)
+                shut_down(end)
 
     def stall(self) -> None:
         """Pass nothing on, not even a close, as a dead network would, until `resume`."""
@@ -85,7 +85,7 @@ class Proxy(Resource):
         self._flowing.set()
 
     def close(self) -> None:
-        _shut_down(self._listener)
+        shut_down(self._listener)
         self._listener.close()
         self.cut(refuse=True)
         self._flowing.set()
@@ -143,11 +143,11 @@ class Proxy(Resource):
         if line:
             line.drain()
         self._flowing.wait()
-        _shut_down(source)
-        _shut_down(sink)
+        shut_down(source)
+        shut_down(sink)
 
 
-def _shut_down(end: socket.socket) -> None:
+def shut_down(end: socket.socket) -> None:
     """Unlike close, this wakes a thread that is blocked on the socket."""
     with suppress(OSError):
         end.shutdown(socket.SHUT_RDWR)

@@ -5,7 +5,7 @@ import socket
 import threading
 from contextlib import suppress
 
-from .proxy import Filter, Proxy, _shut_down
+from .proxy import Filter, Proxy, shut_down
 
 
 class RationedProxy(Proxy):
@@ -34,8 +34,8 @@ class RationedProxy(Proxy):
             while data := source.recv(self._await_room(carried)):
                 sink.sendall(change(data))
                 carried += len(data)
-        _shut_down(source)
-        _shut_down(sink)
+        shut_down(source)
+        shut_down(sink)
 
     def _await_room(self, carried: int) -> int:
         with self._changed:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from .jvm import QUICK_JVM, java_command
 from .lifetime import Service
 from .paths import BUILD
-from .ports import HOST, reserve_port
+from .ports import HOST, loopback_http, reserve_port
 from .process import Process
 from .wait import TIMEOUT, wait_until
 
@@ -20,8 +20,6 @@ API = "/apis/ccompat/v6"
 
 _JVM = [*QUICK_JVM, "-Xmx256m"]  # The last size of the heap wins.
 _CONVERTER = "io.apicurio.registry.utils.converter.AvroConverter"
-# Loopback is never reached through a proxy that the environment names.
-_http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def schema_id(framed: bytes) -> int:
@@ -66,7 +64,7 @@ class Registry(Service):
         data = None if body is None else json.dumps(body).encode()
         headers = {"Content-Type": "application/vnd.schemaregistry.v1+json"}
         call = urllib.request.Request(self.url + path, data, headers, method=method)
-        with _http.open(call, timeout=TIMEOUT) as response:
+        with loopback_http.open(call, timeout=TIMEOUT) as response:
             return json.loads(response.read())
 
     def subjects(self, prefix: str = "") -> list[str]:

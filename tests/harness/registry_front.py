@@ -10,12 +10,10 @@ from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from .lifetime import Resource
-from .ports import HOST, reserve_port
+from .ports import HOST, loopback_http, reserve_port
 from .registry import Registry
 
 Answer = tuple[int, bytes]
-
-_http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class RegistryFront(Resource):
@@ -58,7 +56,7 @@ class RegistryFront(Resource):
 def _ask(url: str, body: bytes | None) -> Answer:
     headers = {"Content-Type": "application/vnd.schemaregistry.v1+json"}
     try:
-        with _http.open(urllib.request.Request(url, body, headers)) as response:
+        with loopback_http.open(urllib.request.Request(url, body, headers)) as response:
             return response.status, response.read()
     except urllib.error.HTTPError as error:
         return error.code, error.read()

@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 
 from harness import Pipeline, wait_until
-from harness.container import Image, Launch, Volume, children_of
+from harness.container import Image, Launch, Volume
 from harness.installation import give_to_server_user
 from harness.paths import ROOT
 from harness.ports import HOST, reserve_port
+from harness.process import children_of
 from support import main_job
 from support.documented import blocks
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from harness import Postgres, wait_until
 from harness.certificates import Authority
-from harness.container import Image, Launch, Volume, children_of
+from harness.container import Image, Launch, Volume
 from harness.ports import HOST
+from harness.process import children_of
 from harness.secure_kafka import SecureKafka
 from support import main_job
 from support.secured import ACLS

@@ -9,7 +9,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -22,7 +22,7 @@ from harness.lifetime import Resource
 from harness.monitoring import Endpoint
 from harness.paths import ROOT, daemon_binary
 from harness.ports import HOST
-from harness.process import Process
+from harness.process import Process, children_of
 from harness.secure_kafka import SecureKafka
 from harness.systemd import NotifySocket
 from support.secured import ACLS
@@ -371,15 +371,6 @@ def test_process_1_is_left_with_no_zombies(site: Site, cleanup: ExitStack) -> No
     (first,) = children_of(outer.pid)
     # Only the latest run's orphan may be there, if it had not ended when that run did.
     wait_until(lambda: len(children_of(first)) <= 1, "the orphans to be reaped", timeout=10)
-
-
-def children_of(pid: int | str) -> list[str]:
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):  # the process has ended
-            if stat.read_text().rpartition(")")[2].split()[1] == str(pid):
-                found.append(stat.parent.name)
-    return found
 
 
 class Listener(Proxy):

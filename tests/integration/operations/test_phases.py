@@ -26,10 +26,6 @@ def hold(cleanup):
     return begin
 
 
-def slots(db):
-    return db.value("SELECT count(*) FROM pg_replication_slots WHERE database = %s", [db.name])
-
-
 def entered(daemon):
     """Without catching up, which any WAL of the server's own may cause."""
     return [phase for phase in phases(daemon.trace.read()) if phase != "catching_up"]
@@ -148,10 +144,10 @@ def test_an_interruption_leaves_no_slot(pipeline, db, hold, transport, command, 
     _, xid = hold(db)
     process = over(transport, pipeline).spawn(command)
     process.wait_for_log(f"waiting for old transactions .*xid {xid}")
-    assert slots(db) == 1
+    assert db.count_slots() == 1
     process.send(signal.SIGINT)
     assert process.wait() == code
-    assert slots(db) == 0
+    assert db.count_slots() == 0
 
 
 def test_a_kill_leaves_no_slot(pipeline, db, hold):
@@ -159,14 +155,14 @@ def test_a_kill_leaves_no_slot(pipeline, db, hold):
     init = pipeline.spawn("init")
     init.wait_for_phase(WAITING, "pid")
     init.kill()
-    wait_until(lambda: slots(db) == 0, "the server to give the slot up")
+    wait_until(lambda: db.count_slots() == 0, "the server to give the slot up")
 
 
 def test_a_timeout_names_the_blocker_and_leaves_no_slot(pipeline, db, hold):
     blocker, xid = hold(db)
     log = pipeline.command("init", "--timeout", "4", expect=1).stderr
     assert re.search(f"timed out while waiting for old transactions: .*xid {xid}.*no slot", log)
-    assert slots(db) == 0
+    assert db.count_slots() == 0
     blocker.commit()
     pipeline.command("init")
     assert db.slot(pipeline.slot)["confirmed_flush_lsn"]
@@ -241,7 +237,7 @@ def test_a_bar_keeps_time_within_its_width_until_ctrl_c(pipeline, db, scratch, h
         terminal.wait_for_log("interrupted.*\n")
         assert any(f"xid {xid}" in line for line in terminal.screen)
         assert terminal.screen[-1] == ""
-    assert slots(db) == 0
+    assert db.count_slots() == 0
 
 
 @pytest.mark.parametrize("cause", ["dumb", "events"])

@@ -52,10 +52,6 @@ def test_stdout_adopts_a_slot_only_when_told_to(pipeline, db, scratch):
     assert pipeline.start(*flags, "--adopt").wait_for_output(1)[0]["after"] == {"id": 1}
 
 
-def slots(db):
-    return db.value("SELECT count(*) FROM pg_replication_slots WHERE database = %s", [db.name])
-
-
 def test_watch_shows_changes_and_leaves_nothing_behind(pipeline, db):
     db.sql("CREATE TABLE item (id int PRIMARY KEY); CREATE TABLE other (id int)")
     pipeline.settings["source.tables"] = "item"
@@ -65,7 +61,7 @@ def test_watch_shows_changes_and_leaves_nothing_behind(pipeline, db):
     assert [line["op"] for line in watch.wait_for_output(2)] == ["insert", "truncate"]
     watch.send(signal.SIGINT)
     assert watch.wait() == 0
-    wait_until(lambda: slots(db) == 0, "the temporary slot to go")
+    wait_until(lambda: db.count_slots() == 0, "the temporary slot to go")
     assert pipeline.topics() == []
 
 

@@ -1,11 +1,10 @@
 """What the tests of the typed formats share."""
 
-import re
-import urllib.request
 from typing import Any
 
 from harness import Daemon, Pipeline, Record
-from harness.ports import HOST, reserve_port
+from harness.monitoring import Scrape
+from harness.ports import HOST, loopback_http, reserve_port
 from harness.registry import Registry
 from harness.typed import Proto, compile_proto
 
@@ -13,8 +12,6 @@ from .migrating import start
 
 TYPED = "typed-protobuf"
 AVRO = "debezium-avro"
-
-_http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def use(pipeline: Pipeline, name: str, registry: Registry | None = None) -> None:
@@ -52,9 +49,7 @@ def serve_metrics(pipeline: Pipeline) -> None:
 
 def losses(pipeline: Pipeline) -> dict[str, int]:
     """The causes of walferry_lossy_records_total that have been counted."""
-    with _http.open(f"http://{pipeline.settings['http.listen']}/metrics") as page:
-        found = re.findall(
-            r'^walferry_lossy_records_total{cause="(\w+)"} (\d+)$', page.read().decode(), re.M
-        )
+    with loopback_http.open(f"http://{pipeline.settings['http.listen']}/metrics") as page:
+        found = Scrape(page.read().decode()).by("walferry_lossy_records_total")
     assert len(found) == 3
-    return {cause: int(count) for cause, count in found if count != "0"}
+    return {cause: int(count) for (cause,), count in found.items() if count}
