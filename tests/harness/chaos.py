@@ -6,13 +6,13 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
 
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
-
 from .chaos_load import Load, MarkProxy
 from .chaos_watch import HEAD_KEY, Recoveries, StateFollower, takes_writes
 from .daemon import Daemon
 from .kafka import Kafka
+from .kafka_admin import alter_topic
 from .pipeline import Pipeline
+from .topics import Topics
 from .wait import wait_until
 
 TRANSPORTS = ("stream", "sql")
@@ -74,7 +74,7 @@ class Chaos:
         self.load = load
         self.recoveries = Recoveries(pipeline.daemons, limit)
         self._state_topic = f"{pipeline.prefix}-state"
-        self._compact_eagerly()
+        alter_topic(Topics(kafka.direct_brokers), self._state_topic, _EAGER_COMPACTION)
         self.state = cleanup.enter_context(closing(StateFollower(kafka, self._state_topic)))
         port = pipeline.db.server.port
         self.seats = [Seat(name, cleanup.enter_context(MarkProxy(port))) for name in TRANSPORTS]
@@ -154,15 +154,6 @@ class Chaos:
         lsn = self.pipeline.db.value("SELECT pg_current_wal_insert_lsn() - '0/0'")
         self.wait(lambda: self.state.position().lsn > lsn, f"progress after {after}")
         self.load.process.require_running()
-
-    def _compact_eagerly(self) -> None:
-        entries = [
-            ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
-            for name, value in _EAGER_COMPACTION.items()
-        ]
-        topic = ConfigResource("topic", self._state_topic, incremental_configs=entries)
-        admin = AdminClient({"bootstrap.servers": self.kafka.direct_brokers})
-        admin.incremental_alter_configs([topic])[topic].result()
 
     def _cleaner_has_run(self) -> bool:
         with closing(self.pipeline.kafka.scan(self._state_topic, settle=False)) as records:

@@ -287,7 +287,6 @@ def test_a_batch_that_is_refused_leaves_no_gap(pipeline, db, is_known):
     # The daemon still goes by the topic's earlier limit.
     topic = pipeline.topic("item")
     alter_topic(pipeline.kafka, topic, {"max.message.bytes": "20000"})
-    wait_until(lambda: pipeline.kafka.config(topic)["max.message.bytes"] == "20000", "the limit")
     db.sql("INSERT INTO item VALUES (1, repeat('x', 30000)), (2, 'y'), (3, 'z')")
     pipeline.wait()
     assert [r.row_key["id"] for r in pipeline.records("item")] == [0] * is_known + [1, 2, 3]

@@ -8,7 +8,8 @@ import pytest
 from harness import Database, Kafka, Pipeline, wait_until
 from harness.paths import scratch_folder
 from harness.ports import HOST, reserve_port
-from support.doctor import add_acls, await_clear, cure, errors, examine, find, run_shell
+from support.doctor import await_clear, cure, errors, examine, find, run_shell
+from support.kafka_scripts import add_acls
 
 NewPipeline = Callable[..., Pipeline]
 

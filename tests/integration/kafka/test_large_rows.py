@@ -8,9 +8,9 @@ import zlib
 from hashlib import md5
 
 import pytest
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from harness import Mark, Pipeline, Record, wait_until
+from harness import Mark, Pipeline, Record
+from harness.kafka_admin import alter_topic
 from harness.paths import ROOT
 from harness.process import run
 from harness.protos import GENERATED
@@ -122,12 +122,8 @@ def test_large_old_rows_and_messages_survive_a_lowered_limit(pipeline: Pipeline)
     pipeline.start()
     pipeline.db.sql(insert(1, 2 * MB))
     pipeline.wait()
-    admin = AdminClient({"bootstrap.servers": pipeline.brokers})
-    lower = ConfigEntry("max.message.bytes", "50000", incremental_operation=AlterConfigOpType.SET)
     for topic in (pipeline.topic("t"), f"{pipeline.prefix}-large"):
-        resource = ConfigResource("topic", topic, incremental_configs=[lower])
-        admin.incremental_alter_configs([resource])[resource].result()
-    wait_until(lambda: pipeline.kafka.config(topic)["max.message.bytes"] == "50000", "the limit")
+        alter_topic(pipeline.kafka, topic, {"max.message.bytes": "50000"})
     pipeline.db.psql(
         f"""{insert(2, 100_000)} UPDATE t SET id = 3 WHERE id = 1; DELETE FROM t WHERE id = 2;
             SELECT pg_logical_emit_message(true, 'app', body) FROM t;"""

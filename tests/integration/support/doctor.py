@@ -4,28 +4,10 @@ import json
 import shlex
 from typing import Any
 
-from confluent_kafka.admin import (
-    AclBinding,
-    AclOperation,
-    AclPermissionType,
-    AdminClient,
-    AlterConfigOpType,
-    ConfigEntry,
-    ConfigResource,
-    ResourcePatternType,
-    ResourceType,
-)
-
 from harness import Database, Pipeline, wait_until
+from support.kafka_scripts import SCRIPTS
 
 Finding = dict[str, Any]
-
-_RESOURCES = {
-    "--topic": ResourceType.TOPIC,
-    "--transactional-id": ResourceType.TRANSACTIONAL_ID,
-    "--cluster": ResourceType.BROKER,
-}
-_OPERATIONS = {operation.name.replace("_", ""): operation for operation in AclOperation}
 
 
 def examine(pipeline: Pipeline, *args: str) -> dict[str, Finding]:
@@ -87,7 +69,6 @@ def take_step(pipeline: Pipeline, kind: str, text: str, primary: Database) -> No
 
 
 def run_shell(pipeline: Pipeline, command: str) -> None:
-    """The harness has none of Kafka's scripts, so their arguments go to the admin client."""
     program, *words = shlex.split(command)
     if program == "walferry":
         pipeline.command(" ".join(words))
@@ -95,41 +76,4 @@ def run_shell(pipeline: Pipeline, command: str) -> None:
         assert words == ["install-plugin"]
         pipeline.db.server.installation.install_plugin()
     else:
-        {"kafka-acls.sh": add_acls, "kafka-configs.sh": _alter_topic}[program](words)
-
-
-def _after(words: list[str], flag: str) -> list[str]:
-    return [words[place + 1] for place, word in enumerate(words) if word == flag]
-
-
-def _admin(words: list[str]) -> AdminClient:
-    return AdminClient({"bootstrap.servers": _after(words, "--bootstrap-server")[0]})
-
-
-def add_acls(words: list[str]) -> None:
-    assert "--add" in words
-    (flag,) = _RESOURCES.keys() & words
-    bindings = [
-        AclBinding(
-            _RESOURCES[flag],
-            "kafka-cluster" if flag == "--cluster" else _after(words, flag)[0],
-            ResourcePatternType[_after(words, "--resource-pattern-type")[0].upper()],
-            _after(words, "--allow-principal")[0],
-            "*",
-            _OPERATIONS[operation.upper()],
-            AclPermissionType.ALLOW,
-        )
-        for operation in _after(words, "--operation")
-    ]
-    admin = _admin(words)
-    for future in admin.create_acls(bindings).values():
-        future.result()
-
-
-def _alter_topic(words: list[str]) -> None:
-    assert "--alter" in words
-    name, value = _after(words, "--add-config")[0].split("=")
-    entry = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
-    resource = ConfigResource("topic", _after(words, "--topic")[0], incremental_configs=[entry])
-    admin = _admin(words)
-    admin.incremental_alter_configs([resource])[resource].result()
+        SCRIPTS[program](words)

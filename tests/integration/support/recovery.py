@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from harness import Daemon, Database, Pipeline, Postgres, Topics, wait_until
+from harness import Daemon, Database, Pipeline, Postgres, wait_until
 from harness.paths import ROOT
+from support.kafka_scripts import SCRIPTS
 
 PAGE = ROOT / "docs/operate/troubleshooting.md"
 TABLE = "CREATE TABLE item (id int PRIMARY KEY)"
@@ -46,19 +46,6 @@ def assert_refuses(pipeline: Pipeline, heading: str, *flags: str | Path) -> str:
     return assert_stops(pipeline.spawn("run", *flags), heading)
 
 
-def alter_topic(args: list[str]) -> None:
-    """The request that kafka-configs.sh would send: the broker's jars do not include that tool."""
-    flags = [arg for arg in args if arg.startswith("--")]
-    assert flags == ["--bootstrap-server", "--alter", "--topic", "--add-config"]
-    brokers, topic, setting = (arg for arg in args if arg not in flags)
-    name, value = setting.split("=")
-    change = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
-    resource = ConfigResource("topic", topic, incremental_configs=[change])
-    admin = AdminClient({"bootstrap.servers": brokers})
-    admin.incremental_alter_configs([resource])[resource].result()
-    wait_until(lambda: Topics(brokers).config(topic)[name] == value, "the topic to change")
-
-
 def follow(pipeline: Pipeline, heading: str, *flags: str | Path) -> None:
     """Run the entry's commands, answering yes. A `walferry run` stays in the background."""
     blocks = re.findall(r"^```(\w+)\n(.*?)^```", entry(heading), re.M | re.S)
@@ -69,8 +56,8 @@ def follow(pipeline: Pipeline, heading: str, *flags: str | Path) -> None:
             pipeline.db.psql(text)
             continue
         for program, *args in map(shlex.split, text.splitlines()):
-            if program == "kafka-configs.sh":
-                alter_topic(args)
+            if program in SCRIPTS:
+                SCRIPTS[program](args)
                 continue
             assert program == "walferry"
             if args[0] == "run":
