@@ -108,6 +108,10 @@ class KafkaNode:
         others = [entry for entry in read_checkpoint(path) if not entry.startswith(f"{topic} 0 ")]
         write_checkpoint(path, [*others, f"{topic} 0 {offset}"])
 
+    def log_size(self, partitions: str) -> int:
+        """The bytes on disk of the partitions whose folders match a pattern, such as `t-*`."""
+        return sum(segment.stat().st_size for segment in self.data.glob(f"{partitions}/*.log"))
+
     def configure(self, settings: Settings) -> None:
         """Change settings for the next start. Kafka takes the last line that has a key."""
         with self._properties.open("a") as properties:

@@ -44,8 +44,9 @@ def _timetz(value: Any) -> Any:
     return _time(value.micros).replace(tzinfo=timezone(timedelta(seconds=value.utc_offset)))
 
 
-def _array(array: Any) -> list[Any] | Bounded:
-    items = [to_python(element) for element in array.elements]
+def to_lists(array: Any, convert: Callable[[Any], Any]) -> list[Any] | Bounded:
+    """An array as nested lists of its converted elements."""
+    items = [convert(element) for element in array.elements]
     for dimension in reversed(array.dimensions[1:]):
         items = [items[i : i + dimension.length] for i in range(0, len(items), dimension.length)]
     bounds = tuple(dimension.lower_bound for dimension in array.dimensions)
@@ -64,7 +65,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "time": _time,
     "timetz": _timetz,
     "interval": lambda value: Interval(value.months, value.days, value.micros),
-    "array": _array,
+    "array": lambda array: to_lists(array, to_python),
 }
 
 

@@ -2,8 +2,6 @@
 
 import base64
 import json
-import os
-import sys
 import zlib
 from hashlib import md5
 
@@ -11,9 +9,7 @@ import pytest
 
 from harness import Mark, Pipeline, Record
 from harness.kafka_admin import alter_topic
-from harness.paths import ROOT
-from harness.process import run
-from harness.protos import GENERATED
+from support.documented import run_example_subscriber
 
 MB = 1 << 20
 FORMATS = ["protobuf", "json"]
@@ -62,9 +58,7 @@ def join_json(pipeline: Pipeline) -> list[tuple[int, str]]:
 
 
 def subscribed(pipeline: Pipeline) -> list[tuple[int, str]]:
-    example = [sys.executable, ROOT / "docs" / "examples" / "subscriber.py", "--exit"]
-    env = {**os.environ, "PYTHONPATH": str(GENERATED)}
-    printed = run([*example, pipeline.brokers, pipeline.topic("t")], 120, env=env)
+    printed = run_example_subscriber(pipeline.brokers, pipeline.topic("t"), timeout=120)
     lines = [line.split() for line in printed.splitlines()]
     return [
         (int(words[2].removeprefix("id=")), digest(words[3].removeprefix("body=").strip("'")))

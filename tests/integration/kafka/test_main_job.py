@@ -1,19 +1,15 @@
 """The README's three steps, with default settings, on pgbench's traffic and three brokers."""
 
-import os
-import sys
 from collections import Counter
 
 import pytest
 
 from harness import Daemon, run_walferry
 from harness.audit import Witness
-from harness.paths import ROOT
 from harness.pipeline import Pipeline
-from harness.process import run
-from harness.protos import GENERATED
+from support.documented import run_example_subscriber
+from support.main_job import TABLES
 
-TABLES = ["pgbench_accounts", "pgbench_branches", "pgbench_history", "pgbench_tellers"]
 TRANSACTIONS = 10_000
 
 
@@ -43,8 +39,6 @@ def test_pgbench_reaches_a_subscriber_of_three_brokers(
     assert result.checked == 4 * TRANSACTIONS
     for table in TABLES:
         pipeline.assert_mirrors(table)
-    example = [sys.executable, ROOT / "docs" / "examples" / "subscriber.py", "--exit"]
-    environment = {**os.environ, "PYTHONPATH": str(GENERATED)}
-    printed = run([*example, kafka.brokers, pipeline.topic("pgbench_accounts")], env=environment)
+    printed = run_example_subscriber(kafka.brokers, pipeline.topic("pgbench_accounts"))
     assert Counter(line.split()[0] for line in printed.splitlines())["update"] == TRANSACTIONS
     assert sum(event["op"] == "insert" for event in pipeline.tail()) == TRANSACTIONS

@@ -30,13 +30,10 @@ def pipeline(db, kafka, new_pipeline):
     kafka.nodes[0].proxy.release_commits()
 
 
-def size_of(kafka, topic):
-    return sum(path.stat().st_size for path in kafka.nodes[0].data.glob(f"{topic}-[0-9]/*.log"))
-
-
 def hold_the_next_commit_to(kafka, topic):
-    size = size_of(kafka, topic)
-    kafka.nodes[0].proxy.hold_commits(once=lambda: size_of(kafka, topic) > size)
+    (node,) = kafka.nodes
+    size = node.log_size(f"{topic}-[0-9]")
+    node.proxy.hold_commits(once=lambda: node.log_size(f"{topic}-[0-9]") > size)
 
 
 def tear(pipeline, kafka, daemon, places):

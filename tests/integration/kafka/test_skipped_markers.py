@@ -51,12 +51,9 @@ def pipeline(db, kafka, new_pipeline):
 
 def hold_the_commit_of_an_insert(pipeline, kafka, insert=INSERT):
     first, second = kafka.nodes
-
-    def size():
-        return sum(log.stat().st_size for log in second.data.glob(f"{pipeline.topic('t')}-0/*.log"))
-
-    before = size()
-    first.proxy.hold_commits(once=lambda: size() > before)
+    partition = f"{pipeline.topic('t')}-0"
+    before = second.log_size(partition)
+    first.proxy.hold_commits(once=lambda: second.log_size(partition) > before)
     pipeline.db.sql(insert)
     wait_until(lambda: first.proxy.held, "the commit request")
 

@@ -21,10 +21,6 @@ FETCH_WAIT_MS = 100
 BROKERS = {"broker.session.timeout.ms": SESSION_MS, "replica.fetch.wait.max.ms": FETCH_WAIT_MS}
 
 
-def log_size(node, partitions):
-    return sum(segment.stat().st_size for segment in node.data.glob(f"{partitions}/*.log"))
-
-
 def find_coordinator(kafka):
     admin = AdminClient({"bootstrap.servers": kafka.direct_brokers})
     leader = admin.list_topics(timeout=30).topics["__transaction_state"].partitions[0].leader
@@ -37,9 +33,9 @@ def kill_with_unreplicated_decision(coordinator, followers):
         node.process.freeze()
     # A fetch that is still waiting would carry the decision to a frozen follower's socket.
     holds_for(5 * FETCH_WAIT_MS / 1000, lambda: coordinator.running, "the fetches run out")
-    before = log_size(coordinator, "__transaction_state-*")
+    before = coordinator.log_size("__transaction_state-*")
     coordinator.proxy.release_commits()
-    wait_until(lambda: log_size(coordinator, "__transaction_state-*") > before, "the decision")
+    wait_until(lambda: coordinator.log_size("__transaction_state-*") > before, "the decision")
     coordinator.kill()
     for node in followers:
         node.process.thaw()
@@ -56,16 +52,16 @@ def tear_a_commit(pipeline, kafka):
     coordinator = find_coordinator(kafka)
     followers = [node for node in kafka.nodes if node is not coordinator]
     partitions = f"{pipeline.topic('t')}-*"
-    size = log_size(coordinator, partitions)
-    coordinator.proxy.hold_commits(once=lambda: log_size(coordinator, partitions) > size)
+    size = coordinator.log_size(partitions)
+    coordinator.proxy.hold_commits(once=lambda: coordinator.log_size(partitions) > size)
     pipeline.db.sql(insert)
     wait_until(lambda: coordinator.proxy.held, "the commit request")
     kill_with_unreplicated_decision(coordinator, followers)
 
-    sizes = {node: log_size(node, partitions) for node in followers}
+    sizes = {node: node.log_size(partitions) for node in followers}
     coordinator.launch()
     wait_until(
-        lambda: all(log_size(node, partitions) > size for node, size in sizes.items()),
+        lambda: all(node.log_size(partitions) > size for node, size in sizes.items()),
         "the former coordinator's markers",
     )
     # Left alone, it would race its successor for the partitions that it used to lead.

@@ -1,6 +1,5 @@
 """Every command works under the restrictions of RDS and Aurora, and all advice can be followed."""
 
-import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,6 +9,7 @@ import pytest
 from harness import Database, Installation, Pipeline, Postgres
 from harness.aurora import MASTER, SETTINGS, Aurora, refuse_function
 from support.doctor import Finding, errors, examine, find
+from support.recovery import position
 from support.transports import each_transport, serve, start_spare
 
 NewPipeline = Callable[..., Pipeline]
@@ -72,10 +72,6 @@ def promote_copy(aurora: Aurora, pipeline: Pipeline, scratch: Path, cleanup: Exi
     aurora.server.promote()
     pipeline.db = Database(aurora.server, pipeline.db.name)
     pipeline.dsn = pipeline.dsn.replace(f"port={old.port}", f"port={aurora.server.port}")
-
-
-def position(pipeline: Pipeline) -> dict[str, object]:
-    return json.loads(pipeline.command("position show", "--json").stdout)
 
 
 @each_transport

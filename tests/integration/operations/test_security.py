@@ -12,7 +12,6 @@ import pytest
 from harness import Installation, Pipeline, Postgres
 from harness.certificates import Authority
 from harness.installation import give_to_server_user
-from harness.paths import scratch_folder
 from harness.secure_kafka import SecureKafka
 from support.doctor import examine
 from support.secured import ACLS, GRANTS, HBA_LINE, Acl
@@ -24,33 +23,29 @@ USERS = ("walferry", "CN=walferry")
 
 
 @pytest.fixture(scope="module")
-def folder() -> Iterator[Path]:
-    with scratch_folder() as made:
-        yield made
+def authority(module_scratch: Path) -> Authority:
+    return Authority(module_scratch / "trusted")
 
 
 @pytest.fixture(scope="module")
-def authority(folder: Path) -> Authority:
-    return Authority(folder / "trusted")
+def stranger(module_scratch: Path) -> Authority:
+    return Authority(module_scratch / "stranger")
 
 
 @pytest.fixture(scope="module")
-def stranger(folder: Path) -> Authority:
-    return Authority(folder / "stranger")
-
-
-@pytest.fixture(scope="module")
-def kafka(folder: Path, authority: Authority) -> Iterator[SecureKafka]:
-    with SecureKafka(folder / "kafka", authority, {"walferry": PASSWORD}) as broker:
+def kafka(module_scratch: Path, authority: Authority) -> Iterator[SecureKafka]:
+    with SecureKafka(module_scratch / "kafka", authority, {"walferry": PASSWORD}) as broker:
         yield broker
 
 
 @pytest.fixture(scope="module")
-def server(folder: Path, installation: Installation, authority: Authority) -> Iterator[Postgres]:
+def server(
+    module_scratch: Path, installation: Installation, authority: Authority
+) -> Iterator[Postgres]:
     identity = authority.issue("postgres")
     give_to_server_user(identity.key)
     tls = {"ssl": "on", "ssl_cert_file": identity.certificate, "ssl_key_file": identity.key}
-    with Postgres.create(installation, folder / "postgres", tls) as made:
+    with Postgres.create(installation, module_scratch / "postgres", tls) as made:
         (made.data / "pg_hba.conf").write_text(f"host all postgres all trust\n{HBA_LINE}\n")
         made.reload()
         yield made

@@ -1,13 +1,12 @@
 """What a role needs in order to copy a table, and how a table goes stale if it lacks that."""
 
-import json
-
 import pytest
 
 from harness import wait_until
 from harness.monitoring import Endpoint
 from support.copying import await_op, copied_rows, count_ops, fill, log_in_without_grants
 from support.doctor import cure, examine
+from support.migrating import stale
 
 NO_GRANT = "ALTER TABLE draft RENAME TO live_new"
 ROW_SECURITY = f"""GRANT SELECT ON draft TO {{role}};
@@ -17,10 +16,6 @@ ROW_SECURITY = f"""GRANT SELECT ON draft TO {{role}};
 @pytest.fixture
 def role(pipeline):
     return log_in_without_grants(pipeline)
-
-
-def stale_list(pipeline):
-    return json.loads(pipeline.command("status", "--json").stdout)["stale"]
 
 
 def make_stale(pipeline, role, obstacle=NO_GRANT):
@@ -33,7 +28,7 @@ def make_stale(pipeline, role, obstacle=NO_GRANT):
     pipeline.wait()
     db.sql(obstacle.format(role=role))
     daemon.wait_for_log('warning: table "public"."live_new" is stale')
-    wait_until(lambda: stale_list(pipeline), "the mark to be stored")
+    wait_until(lambda: stale(pipeline), "the mark to be stored")
     return daemon
 
 
@@ -46,7 +41,7 @@ def test_a_table_that_cannot_be_copied_is_stale_until_it_can(pipeline, db, role,
     await_op(pipeline, "live_old", "insert")
     await_op(pipeline, "live_new", "insert")
 
-    (entry,) = stale_list(pipeline)
+    (entry,) = stale(pipeline)
     assert (entry["schema"], entry["table"]) == ("public", "live_new")
     assert entry["command"] in entry["cause"]
     assert entry["command"] in pipeline.command("status").stdout
@@ -57,7 +52,7 @@ def test_a_table_that_cannot_be_copied_is_stale_until_it_can(pipeline, db, role,
     db.sql(entry["command"])
     pipeline.wait()
     pipeline.assert_mirrors("live_new")
-    assert stale_list(pipeline) == []
+    assert stale(pipeline) == []
     pipeline.command("status", "--check")
     assert http.scrape().by("walferry_table_stale") == {}
     assert daemon.log.count("streaming from") == 1
@@ -76,7 +71,7 @@ def test_the_mark_outlasts_the_daemon_and_does_not_stop_the_next(pipeline, db, r
 def test_a_table_that_leaves_takes_its_mark_along(pipeline, db, role, end):
     make_stale(pipeline, role)
     db.sql(end)
-    wait_until(lambda: stale_list(pipeline) == [], "the mark to go")
+    wait_until(lambda: stale(pipeline) == [], "the mark to go")
     pipeline.wait()
 
 
@@ -119,7 +114,7 @@ def test_a_closed_working_table_stops_nothing(pipeline, db, role):
     db.sql("ALTER TABLE audit.table_1 SET SCHEMA work")
     daemon.wait_for_log("is stale")
     db.sql("DROP TABLE work.table_1; INSERT INTO item VALUES (2)")
-    wait_until(lambda: stale_list(pipeline) == [], "the mark to go")
+    wait_until(lambda: stale(pipeline) == [], "the mark to go")
     pipeline.wait()
     pipeline.assert_mirrors("item")
 

@@ -3,16 +3,12 @@
 import pytest
 
 from harness import Mark, event_pb2, state_pb2, wait_until
+from support.transports import confirmed
 
 
 def stored_position(pipeline):
     records = [r for r in pipeline.kafka.read(f"{pipeline.prefix}-state") if r.key == b"position"]
     return state_pb2.State.FromString(state_pb2.Stored.FromString(records[-1].value).state).position
-
-
-def slot_position(pipeline):
-    query = "SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots WHERE slot_name = %s"
-    return int(pipeline.db.value(query, [pipeline.slot]))
 
 
 def java_partition(key, partitions):
@@ -60,7 +56,7 @@ def test_init_fixes_the_start_and_can_be_repeated(pipeline, db):
     assert (first.slot, first.database, first.lsn) == (
         pipeline.slot,
         db.name,
-        slot_position(pipeline),
+        confirmed(pipeline),
     )
     db.sql("INSERT INTO item VALUES (1)")
     pipeline.command("init")
@@ -174,7 +170,7 @@ def test_sigterm_commits_confirms_and_exits_0(pipeline, db, transport):
     db.sql("INSERT INTO item DEFAULT VALUES")
     pipeline.wait()
     daemon.stop()
-    assert slot_position(pipeline) == stored_position(pipeline).lsn
+    assert confirmed(pipeline) == stored_position(pipeline).lsn
     assert stored_position(pipeline).lsn >= pipeline.events("item")[-1].commit_lsn
     assert "warning" not in daemon.log
 

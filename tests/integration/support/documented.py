@@ -10,6 +10,7 @@ import os
 import re
 import shlex
 import signal
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from harness.packages import PG_CONFIG, user_environment
 from harness.paths import ROOT
 from harness.ports import HOST, reserve_port
 from harness.process import Process, run
+from harness.protos import GENERATED
 from harness.systemd import NotifySocket, read_unit
 
 Block = tuple[str, str]
@@ -40,6 +42,12 @@ def blocks(page: str, section: str = "") -> list[Block]:
 
 def commands(script: str) -> list[str]:
     return [found[0] for found in _COMMAND.finditer(script)]
+
+
+def run_example_subscriber(brokers: str, topic: str, timeout: float = 600) -> str:
+    """Return what the manual's subscriber prints for all that a topic holds."""
+    argv = [sys.executable, ROOT / "docs/examples/subscriber.py", "--exit", brokers, topic]
+    return run(argv, timeout, env={**os.environ, "PYTHONPATH": str(GENERATED)})
 
 
 class Host:

@@ -3,8 +3,8 @@
 import random
 import threading
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import psycopg
 
@@ -205,19 +205,20 @@ class Migrator:
 
 
 @contextmanager
-def concurrent_writes(db: Database, seed: int) -> Iterator[None]:
-    """Two sessions write all the while, some in transactions that stay open for a moment."""
+def writing(
+    db: Database, seeds: list[str], statements: Callable[[random.Random], str]
+) -> Iterator[None]:
+    """One session for each seed attempts random statements all the while, and must commit some."""
     done = threading.Event()
-    commits: Counter[int] = Counter()
+    commits: Counter[str] = Counter()
 
-    def write(number: int) -> None:
-        chance = random.Random(f"{seed} {number}")
+    def write(seed: str) -> None:
+        chance = random.Random(seed)
         with db.connect(options="-c lock_timeout=200ms") as connection:
             while not done.wait(0.01):
-                pause = f"SELECT pg_sleep({chance.choice([0, 0, 0, 0.05])})"
-                commits[number] += attempt(connection, f"{a_write(chance)}; {pause}")
+                commits[seed] += attempt(connection, statements(chance))
 
-    writers = [threading.Thread(target=write, args=[number]) for number in range(2)]
+    writers = [threading.Thread(target=write, args=[seed]) for seed in seeds]
     for writer in writers:
         writer.start()
     try:
@@ -227,3 +228,13 @@ def concurrent_writes(db: Database, seed: int) -> Iterator[None]:
         for writer in writers:
             writer.join()
     assert len(+commits) == len(writers)
+
+
+def concurrent_writes(db: Database, seed: int) -> AbstractContextManager[None]:
+    """Two sessions write all the while, some in transactions that stay open for a moment."""
+
+    def write_and_pause(chance: random.Random) -> str:
+        pause = f"SELECT pg_sleep({chance.choice([0, 0, 0, 0.05])})"
+        return f"{a_write(chance)}; {pause}"
+
+    return writing(db, [f"{seed} {number}" for number in range(2)], write_and_pause)

@@ -1,14 +1,12 @@
 """Tables whose hidden columns hold a secret, and random statements that move it about."""
 
 import random
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from harness import Database
 
 from .hiding import SECRET
-from .random_migrations import attempt
+from .random_migrations import writing
 
 RULES = {
     "source.exclude_columns": "public.card.pin, public.log.token",
@@ -158,22 +156,5 @@ def a_write(chance: random.Random) -> str:
     return f"CALL write('{how}'{chance.choice(['', '', '', '', ', ' + repr('anchor')])})"
 
 
-@contextmanager
-def concurrent_writes(db: Database, seed: int) -> Iterator[None]:
-    done = threading.Event()
-    commits = []
-
-    def write() -> None:
-        chance = random.Random(f"{seed} writes")
-        with db.connect(options="-c lock_timeout=200ms") as connection:
-            while not done.wait(0.01):
-                commits.append(attempt(connection, a_write(chance)))
-
-    writer = threading.Thread(target=write)
-    writer.start()
-    try:
-        yield
-    finally:
-        done.set()
-        writer.join()
-    assert any(commits)
+def concurrent_writes(db: Database, seed: int) -> AbstractContextManager[None]:
+    return writing(db, [f"{seed} writes"], a_write)

@@ -15,7 +15,7 @@ import pytest
 
 from harness import Pipeline, Postgres, Record, check_order, fold, to_python
 from harness.paths import scratch_folder
-from harness.values import Bounded, Row
+from harness.values import Row, to_lists
 from support.publishing import publish_everything
 
 Change = dict[str, Any]
@@ -80,16 +80,8 @@ def exact(value: Any) -> Any:
     if kind == "timetz":
         return (kind, value.timetz.micros, value.timetz.utc_offset)
     if kind == "array":
-        return _exact_array(value.array)
+        return to_lists(value.array, exact)
     return to_python(value)
-
-
-def _exact_array(array: Any) -> Any:
-    items = [exact(element) for element in array.elements]
-    for size in reversed([dimension.length for dimension in array.dimensions[1:]]):
-        items = [items[i : i + size] for i in range(0, len(items), size)]
-    bounds = tuple(dimension.lower_bound for dimension in array.dimensions)
-    return items if set(bounds) <= {1} else Bounded(bounds, items)
 
 
 def change(op: str, key: Row | None = None, **members: Any) -> Change:
