@@ -34,7 +34,7 @@ def test_the_default_stops_at_once_and_names_the_setting(on_service, db, gaps):
     log = pipeline.command("run", expect=2).stderr
     assert FIX in log
     assert "retrying" not in log
-    assert not db.value("SELECT count(*) FROM pg_replication_slots WHERE slot_name = %s", [db.name])
+    assert db.count_slots() == 0
     assert "sink.delivery=at_least_once" in pipeline.command("doctor", expect=None).stdout
     pipeline.command("doctor", "--set", "sink.delivery=at_least_once")
 

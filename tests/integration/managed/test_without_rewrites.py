@@ -49,7 +49,7 @@ def started(server: Postgres, new_pipeline: Callable[[Database], Pipeline]) -> P
 def test_a_rewrite_is_healed(started: Pipeline, what: str) -> None:
     table, script = REWRITES[what]
     run(started, script)
-    assert "rewrite" not in {event["op"] for event in started.tail()}
+    assert {record.op for record in started.kafka.read(f"{started.prefix}-schemas")} == {"schema"}
     assert stale(started) == []
     assert_right(started, table)
 
