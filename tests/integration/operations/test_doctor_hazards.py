@@ -13,7 +13,8 @@ from support.hazards import (
     start_copy,
     start_earlier_release,
 )
-from support.recovery import begin, both_transports, move_to, start, stop
+from support.recovery import begin, move_to, start, stop
+from support.transports import each_transport
 
 
 def test_a_lock_that_no_daemon_holds(pipeline, db):
@@ -28,7 +29,7 @@ def test_a_lock_that_no_daemon_holds(pipeline, db):
     assert f"prepared transaction '{role}'" in find(pipeline, "lock-held", "error")["problem"]
 
 
-@both_transports
+@each_transport
 def test_a_daemons_lock_is_no_finding(pipeline, db, transport):
     begin(pipeline, transport)
     pipeline.dsn = db.dsn_with(user=new_role(db, "REPLICATION"), application_name="other")

@@ -9,13 +9,13 @@ from support.recovery import (
     assert_refuses,
     assert_stops,
     begin,
-    both_transports,
     follow,
     insert,
     move_to,
     position,
     published,
 )
+from support.transports import each_transport
 
 LOG_SNAPSHOT = "SELECT pg_log_standby_snapshot()"
 
@@ -43,7 +43,7 @@ def stream_from(standby, primary, pipeline):
 
 
 @pytest.mark.newer_server(16)
-@both_transports
+@each_transport
 def test_a_standby_is_decoded_across_its_promotion(new_postgres, new_pipeline, transport):
     primary = new_postgres()
     primary.admin.sql(TABLE)
@@ -103,7 +103,7 @@ def pair(new_postgres, new_pipeline, transport):
 
 
 @pytest.mark.newer_server(17)
-@both_transports
+@each_transport
 def test_a_failover_loses_and_repeats_nothing(pair):
     primary, standby, pipeline, daemon = pair
     primary.configure({"synchronized_standby_slots": f"standby_{standby.port}"})
@@ -126,7 +126,7 @@ def test_a_failover_loses_and_repeats_nothing(pair):
 
 
 @pytest.mark.newer_server(17)
-@both_transports
+@each_transport
 def test_a_new_primary_that_lacks_what_was_published(pair):
     primary, standby, pipeline, daemon = pair
     standby.catch_up_with(primary)

@@ -11,13 +11,13 @@ from support.recovery import (
     TABLE,
     assert_stops,
     begin,
-    both_transports,
     follow,
     insert,
     published,
     start,
     stop,
 )
+from support.transports import each_transport
 
 PREPARE = "BEGIN; INSERT INTO item VALUES (2); PREPARE TRANSACTION '{0}'; COMMIT PREPARED '{0}'"
 
@@ -37,7 +37,7 @@ def test_a_two_phase_slot_of_pgoutput_is_not_adopted(pipeline, db):
 
 
 @pytest.mark.newer_server(15)
-@both_transports
+@each_transport
 def test_a_pipeline_on_such_a_slot_runs_until_a_prepare(pipeline, db, transport):
     """An earlier release may have adopted it, so the state is moved onto one here."""
     db.sql(f"CREATE PUBLICATION {pipeline.slot} FOR ALL TABLES")

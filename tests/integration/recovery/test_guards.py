@@ -14,7 +14,6 @@ from support.recovery import (
     assert_refuses,
     assert_stops,
     begin,
-    both_transports,
     follow,
     insert,
     lsn,
@@ -25,6 +24,7 @@ from support.recovery import (
     start,
     stop,
 )
+from support.transports import each_transport
 
 ADVANCE = "SELECT pg_replication_slot_advance(%s, pg_current_wal_flush_lsn())"
 DROP = "SELECT pg_drop_replication_slot(%s)"
@@ -158,7 +158,7 @@ def test_no_kind_of_last_transaction_makes_a_restart_look_like_a_restore(private
 
 
 @pytest.mark.slow
-@both_transports
+@each_transport
 def test_a_running_daemon_outlasts_a_crash_and_a_restart(private, transport):
     begin(private, transport)
     for id_, mode in [(2, "immediate"), (3, "fast"), (4, "immediate")]:
@@ -216,7 +216,7 @@ def test_another_plugins_slot_under_our_name(pipeline, db):
     assert published(pipeline) == [(0, 1), (1, 2)]
 
 
-@both_transports
+@each_transport
 def test_a_slot_that_is_invalidated_under_a_daemon(private, scratch, transport):
     db = private.db
     daemon = begin(private, transport)
@@ -343,7 +343,7 @@ def test_a_diverged_timeline(private, new_copy, transport):
 
 
 @pytest.mark.slow
-@both_transports
+@each_transport
 def test_two_timelines_with_one_number(private, new_copy, transport):
     stop(private, begin(private, transport))
     first = new_copy(private.db.server, recovering=True)

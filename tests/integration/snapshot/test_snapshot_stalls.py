@@ -18,7 +18,7 @@ from support.copying import (
     read_from_standby,
     so_far,
 )
-from support.recovery import both_transports
+from support.transports import each_transport
 
 PROMISED_SECONDS = 15
 COPYING = """SELECT pid FROM pg_stat_activity WHERE datname = current_database()
@@ -58,7 +58,7 @@ def test_the_stream_goes_on_beside_a_copy(pipeline, db, key):
     assert not is_copied(pipeline)
 
 
-@both_transports
+@each_transport
 def test_a_wait_for_a_keyless_copy_outlasts_the_timeout(pipeline, db, transport):
     """The update has to wait for the copy, and more piles up behind it than any buffer holds."""
     pipeline.settings |= {"source.timeout": "2s", "source.transport": transport}

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from harness import Mark, json_lines, wait_until
+from support.transports import each_transport
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def fill(db, table, rows):
     db.sql(f"INSERT INTO {table} SELECT g, 'v' || g FROM generate_series(1, {rows}) g")
 
 
-@pytest.mark.parametrize("transport", ["stream", "sql"])
+@each_transport
 def test_a_first_start_copies_once(pipeline, db, transport):
     fill(db, "item", 3000)
     fill(db, "empty", 0)

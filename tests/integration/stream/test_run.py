@@ -3,7 +3,7 @@
 import pytest
 
 from harness import Mark, event_pb2, state_pb2, wait_until
-from support.transports import confirmed
+from support.transports import confirmed, each_transport
 
 
 def stored_position(pipeline):
@@ -161,7 +161,7 @@ def test_unchanged_toast_is_marked(pipeline, db):
     pipeline.assert_mirrors("page")
 
 
-@pytest.mark.parametrize("transport", ["stream", "sql"])
+@each_transport
 def test_sigterm_commits_confirms_and_exits_0(pipeline, db, transport):
     db.sql("CREATE TABLE item (id serial PRIMARY KEY)")
     pipeline.settings["source.transport"] = transport

@@ -10,8 +10,8 @@ from harness import wait_until
 from harness.paths import daemon_binary
 from harness.ration import RationedProxy
 from support.hazards import new_role
-from support.recovery import TABLE, begin, both_transports, insert, published, start
-from support.transports import ITEM, MB, add_items, holds_for
+from support.recovery import TABLE, begin, insert, published, start
+from support.transports import ITEM, MB, add_items, each_transport, holds_for
 
 AWKWARD_DEFAULTS = {
     "default_transaction_isolation": "serializable",
@@ -97,7 +97,7 @@ def test_a_standby_can_be_asked_under_a_serializable_default(
 
 
 @pytest.mark.newer_server(16)
-@both_transports
+@each_transport
 def test_a_standby_is_read_under_a_serializable_default(
     private_postgres, new_postgres, new_pipeline, transport
 ):

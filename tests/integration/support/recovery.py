@@ -15,7 +15,6 @@ from support.kafka_scripts import SCRIPTS
 PAGE = ROOT / "docs/operate/troubleshooting.md"
 TABLE = "CREATE TABLE item (id int PRIMARY KEY)"
 
-both_transports = pytest.mark.parametrize("transport", ["stream", "sql"])
 # For what differs little between the transports.
 sql_is_slow = pytest.mark.parametrize(
     "transport", ["stream", pytest.param("sql", marks=pytest.mark.slow)]
