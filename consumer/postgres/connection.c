@@ -456,12 +456,9 @@ bool connection_finish_copy(Connection *connection, Error *error)
 static PRINTF_LIKE(3, 0) PGresult *query_with(Connection *connection, Error *error,
                                               const char *format, va_list arguments)
 {
-    char *sql;
-    bool sent;
+    char *sql = xvprintf(format, arguments);
+    bool sent = PQsendQuery(connection->pg, sql);
 
-    if (vasprintf(&sql, format, arguments) < 0)
-        sql = NULL;
-    sent = PQsendQuery(connection->pg, allocated(sql));
     free(sql);
     if (sent)
         return collect_results(connection, error);

@@ -211,7 +211,8 @@ static bool add_event_key(Debezium *debezium, const Encoding *encoding, Buffer *
         for (size_t i = 0; i < prepared->key_count; i++) {
             const Buffer *filler = &prepared->columns[prepared->key[i]].avro_filler;
 
-            buffer_add(out, filler->data, filler->size);
+            if (!key_repeats_column(prepared->key, i))
+                buffer_add(out, filler->data, filler->size);
         }
         add_name(out, MEMBER("__walferry_event"), text);
         return true;

@@ -136,9 +136,12 @@ static void prepare_wrappers(DebeziumTable *prepared, const Encoder *encoder, co
 
     layout_add_table_name(layout, DEFAULT_TOPIC_TEMPLATE, encoder->config->topic_prefix, table,
                           &name);
-    for (size_t i = 0; i < prepared->key_count; i++)
-        debezium_add_field(&fields, &prepared->columns[prepared->key[i]],
-                           prepared->columns[prepared->key[i]].name);
+    for (size_t i = 0; i < table->key_count; i++) {
+        const DebeziumColumn *column = &prepared->columns[table->key[i]];
+
+        if (!format_traits[encoder->config->format].is_avro || !key_repeats_column(table->key, i))
+            debezium_add_field(&fields, column, column->name);
+    }
     debezium_wrap_key(&prepared->key_wrapper, buffer_bytes(&fields), buffer_text(&name));
     fields.size = 0;
     for (size_t i = 0; i < table->column_count; i++)
@@ -176,10 +179,8 @@ static DebeziumTable *make_columns(const SinkConfig *config, const Table *table,
     prepared->column_count = table->column_count;
     prepared->columns = xcalloc(table->column_count, sizeof(DebeziumColumn));
     prepared->key = xcalloc(table->key_count, sizeof(uint32_t));
-    for (size_t i = 0; i < table->key_count; i++) {
-        if (!format_traits[config->format].is_avro || !key_repeats_column(table->key, i))
-            prepared->key[prepared->key_count++] = table->key[i];
-    }
+    for (size_t i = 0; i < table->key_count; i++)
+        prepared->key[prepared->key_count++] = table->key[i];
     for (size_t i = 0; i < table->column_count; i++)
         prepare_column(&prepared->columns[i], &table->columns[i],
                        names != NULL ? names[i] : xstrdup(table->columns[i].name), config);

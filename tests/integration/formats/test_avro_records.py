@@ -149,3 +149,5 @@ def test_a_key_that_names_a_column_twice_is_read_and_repaired(pipeline, registry
     pipeline.command("verify", expect=1)
     pipeline.command("verify", "--repair")
     verify(pipeline)
+    run(pipeline, "TRUNCATE t")
+    verify(pipeline)
