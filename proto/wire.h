@@ -78,6 +78,9 @@ enum {
 enum { CHANGE_TABLE_ID = 1, CHANGE_BEFORE = 2, CHANGE_AFTER = 3, CHANGE_OVERSIZE = 4 };
 enum { ROW_VALUES = 1 };
 
+/* A notification is the same message in a frame and in an event. */
+enum { NOTIFICATION_CHANNEL = 1, NOTIFICATION_PAYLOAD = 2, NOTIFICATION_PID = 3 };
+
 static inline uint64_t wire_zigzag(int64_t number)
 {
     return ((uint64_t)number << 1) ^ (number < 0 ? UINT64_MAX : 0);

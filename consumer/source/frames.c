@@ -16,8 +16,6 @@
 #include "walferry/v1/stream.pb-c.h"
 #include "wire.h"
 
-enum { NOTIFICATION_CHANNEL = 1, NOTIFICATION_PAYLOAD = 2, NOTIFICATION_PID = 3 };
-
 typedef struct FrameDecoder {
     Decoder base;
     const Source *source;

@@ -17,11 +17,6 @@
 #include "decode/utf8.h"
 #include "notification.h"
 
-/* The fields of walferry.v1.Notification. */
-#define FIELD_CHANNEL 1
-#define FIELD_PAYLOAD 2
-#define FIELD_PID 3
-
 static Walferry__V1__Entry *
 rejection(char *reason)
 {
@@ -129,11 +124,11 @@ message_write_notification(StringInfo buffer, const Options *options, bool trans
 	if (!options_select_channel(options, channel))
 		return false;
 	entry = buffer_open(buffer, ENTRY_NOTIFICATION);
-	buffer_put_string(buffer, FIELD_CHANNEL, channel);
-	payload = buffer_open(buffer, FIELD_PAYLOAD);
+	buffer_put_string(buffer, NOTIFICATION_CHANNEL, channel);
+	payload = buffer_open(buffer, NOTIFICATION_PAYLOAD);
 	put_payload(buffer, &notification);
 	buffer_close(buffer, payload);
-	buffer_put_nonzero(buffer, FIELD_PID, notification.pid);
+	buffer_put_nonzero(buffer, NOTIFICATION_PID, notification.pid);
 	buffer_close(buffer, entry);
 	return true;
 }

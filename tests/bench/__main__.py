@@ -159,4 +159,5 @@ def main() -> None:
         progress(f"\nsaved {results.file} and {picture}")
 
 
-main()
+if __name__ == "__main__":
+    main()

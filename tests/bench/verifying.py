@@ -19,7 +19,7 @@ TIME_TARGET = 3  # times the snapshot
 MEMORY_TARGET = 128  # MB
 
 # The other formats are read as JSON, and get a share of the rows.
-FORMATS = {"protobuf": 1, "json": 0.1, "debezium": 0.1}
+FORMATS = {"protobuf": 1, "json": 0.25, "debezium": 0.25}
 
 _TIMEOUT = 1800
 
