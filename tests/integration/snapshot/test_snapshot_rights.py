@@ -170,7 +170,7 @@ def test_a_key_whose_type_is_in_a_closed_schema(pipeline, db, role):
 
 def test_an_index_whose_collation_has_changed_is_not_trusted(pipeline, db):
     """An upgrade of the operating system is imitated in the catalog."""
-    if not db.value("SELECT count(*) FROM pg_collation WHERE collprovider = 'i'"):
+    if not db.value("SELECT count(*) FROM pg_collation WHERE collname = 'en-x-icu'"):
         pytest.skip("this server was built without ICU")
     locale = db.value("""SELECT max(attname::text) FROM pg_attribute
                          WHERE attrelid = 'pg_collation'::regclass
