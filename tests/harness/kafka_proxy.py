@@ -26,14 +26,14 @@ class BatchScreen:
         self._rule: tuple[bytes | None, bytes | None] = (None, None)
 
     def refuse(self, pattern: bytes | None, after: bytes | None = None) -> None:
-        """With `after`, that begins only once a batch with those bytes has passed."""
+        """With `after`, that begins only once a batch with that pattern has passed."""
         self._rule = (pattern, after)
 
     def check(self, request: bytearray) -> None:
         pattern, after = self._rule
         if int.from_bytes(request[:2]) != PRODUCE:
             return
-        if after and after in request:
+        if after and re.search(after, request):
             self._rule = (pattern, None)
         elif pattern and not after and re.search(pattern, request):
             self.refused += 1

@@ -55,8 +55,8 @@ def as_sent(pipeline, table):
 def publish_unstored(pipeline, screen, sql, has_arrived, topic, pattern=ANY_OF_THE_SET):
     """Kills a daemon whose records have reached a topic while its state could not be stored."""
     daemon = start(pipeline)
-    # A request names its topic before a count of partitions.
-    screen.refuse(pattern, after=topic.encode() + b"\0")
+    # A request names its topic before a count of partitions, a varint in later versions.
+    screen.refuse(pattern, after=re.escape(topic.encode()) + rb"[\x00\x02]")
     pipeline.db.sql(sql)
     wait_until(has_arrived, "the records")
     daemon.kill()
