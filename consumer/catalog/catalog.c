@@ -111,10 +111,10 @@ bool catalog_read(Connection *connection, const Selection *selection, Catalog *c
     for (int row = 0; row < PQntuples(result); row++) {
         CatalogTable *table = &catalog->tables[row];
 
-        table->id = (uint32_t)result_number(result, row, 0);
+        table->id = result_id(result, row, 0);
         table->schema = utf8_name(PQgetvalue(result, row, 1));
         table->name = utf8_name(PQgetvalue(result, row, 2));
-        table->root_id = (uint32_t)result_number(result, row, 3);
+        table->root_id = result_id(result, row, 3);
         table->unlogged = result_bool(result, row, 4);
     }
     PQclear(result);
@@ -166,8 +166,7 @@ bool catalog_estimate_rows(Connection *connection, const char *ids,
     if (result == NULL)
         return false;
     for (int row = 0; row < PQntuples(result); row++)
-        note(context, (uint32_t)result_number(result, row, 0),
-             (uint64_t)result_number(result, row, 1));
+        note(context, result_id(result, row, 0), (uint64_t)result_number(result, row, 1));
     PQclear(result);
     return true;
 }

@@ -43,10 +43,10 @@ static bool read_attributes(Connection *connection, const Table *table, ColumnDe
         if (column < table->column_count && details[column].number == 0) {
             ColumnDetails *found = &details[column];
 
-            found->number = (uint32_t)result_number(result, row, ATTRIBUTE_NUMBER);
+            found->number = result_id(result, row, ATTRIBUTE_NUMBER);
             found->default_expression = utf8_name(PQgetvalue(result, row, ATTRIBUTE_DEFAULT));
             if (strcmp(type, table->columns[column].type) == 0) {
-                found->type_id = (uint32_t)result_number(result, row, TYPE_ID);
+                found->type_id = result_id(result, row, TYPE_ID);
                 found->type_modifier = (int32_t)result_number(result, row, TYPE_MODIFIER);
             }
         }
@@ -85,7 +85,7 @@ static bool find_type(Connection *connection, const char *printed, ColumnDetails
     if (result == NULL)
         return false;
     if (PQntuples(result) > 0) {
-        details->type_id = (uint32_t)result_number(result, 0, 0);
+        details->type_id = result_id(result, 0, 0);
         details->type_modifier = (int32_t)result_number(result, 0, 1);
     }
     PQclear(result);
@@ -125,7 +125,7 @@ static void take_base_types(const PGresult *result, ColumnDetails *details)
 
         if (column->base_name == NULL) {
             column->is_array = result_bool(result, row, BASE_IS_ARRAY);
-            column->base_id = (uint32_t)result_number(result, row, BASE_ID);
+            column->base_id = result_id(result, row, BASE_ID);
             column->base_modifier = (int32_t)result_number(result, row, BASE_MODIFIER);
             column->base_name = utf8_name(PQgetvalue(result, row, BASE_NAME));
             column->is_enum = result_bool(result, row, BASE_IS_ENUM);

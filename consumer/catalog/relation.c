@@ -71,11 +71,6 @@ enum {
     INDEX_HAS_DRIFTED
 };
 
-static char *name_at(const PGresult *result, int row, int column)
-{
-    return utf8_name(PQgetvalue(result, row, column));
-}
-
 static void add_to_shape(Relation *relation, const PGresult *result, int row, int column)
 {
     Bytes text = bytes_of(PQgetvalue(result, row, column));
@@ -86,10 +81,10 @@ static void add_to_shape(Relation *relation, const PGresult *result, int row, in
 
 Table *result_table(const PGresult *result, int row, int column, uint32_t id)
 {
-    char *schema = name_at(result, row, column + NAMES_SCHEMA);
-    char *name = name_at(result, row, column + NAMES_NAME);
-    char *leaf_schema = name_at(result, row, column + NAMES_LEAF_SCHEMA);
-    char *leaf_name = name_at(result, row, column + NAMES_LEAF_NAME);
+    char *schema = result_name(result, row, column + NAMES_SCHEMA);
+    char *name = result_name(result, row, column + NAMES_NAME);
+    char *leaf_schema = result_name(result, row, column + NAMES_LEAF_SCHEMA);
+    char *leaf_name = result_name(result, row, column + NAMES_LEAF_NAME);
     Table *table = table_new(id, (TableNames){schema, name, leaf_schema, leaf_name},
                              (ReplicaIdentity)result_number(result, row, column + NAMES_IDENTITY));
 
@@ -113,7 +108,7 @@ static bool read_names(Connection *connection, uint32_t id, Relation *relation, 
     add_to_shape(relation, result, 0, NAMES_SCHEMA);
     add_to_shape(relation, result, 0, NAMES_NAME);
     add_to_shape(relation, result, 0, FILE_ID);
-    relation->root_id = relation->table->root_id = (uint32_t)result_number(result, 0, ROOT_ID);
+    relation->root_id = relation->table->root_id = result_id(result, 0, ROOT_ID);
     PQclear(result);
     return true;
 }
@@ -121,7 +116,7 @@ static bool read_names(Connection *connection, uint32_t id, Relation *relation, 
 ValueType result_value_type(const Connection *connection, const PGresult *result, int row,
                             int column)
 {
-    return (ValueType){.kind = value_kind_of_type((uint32_t)result_number(result, row, column)),
+    return (ValueType){.kind = value_kind_of_type(result_id(result, row, column)),
                        .is_array = !PQgetisnull(result, row, column + 1),
                        .delimiter = PQgetvalue(result, row, column + 1)[0],
                        .may_be_invalid = connection_has_encoding(connection, "SQL_ASCII")};
@@ -142,8 +137,8 @@ static void add_column(const Connection *connection, const Selection *selection,
                        const PGresult *result, int row)
 {
     Table *table = relation->table;
-    char *name = name_at(result, row, COLUMN_NAME);
-    char *type = name_at(result, row, COLUMN_TYPE);
+    char *name = result_name(result, row, COLUMN_NAME);
+    char *type = result_name(result, row, COLUMN_TYPE);
     Buffer identifier = {0};
     Buffer missing = {0};
 
@@ -158,11 +153,10 @@ static void add_column(const Connection *connection, const Selection *selection,
                          result_bool(result, row, COLUMN_GENERATED));
         result_missing_value(connection, result, row, COLUMN_VALUE_TYPE, &missing);
         table_number_column(table, (uint32_t)table->column_count - 1,
-                            (uint32_t)result_number(result, row, COLUMN_NUMBER),
-                            buffer_bytes(&missing));
+                            result_id(result, row, COLUMN_NUMBER), buffer_bytes(&missing));
     }
     table->roster.kind = ROSTER_NUMBERED;
-    roster_add(&table->roster, (uint32_t)result_number(result, row, COLUMN_OWN_NUMBER), name);
+    roster_add(&table->roster, result_id(result, row, COLUMN_OWN_NUMBER), name);
     buffer_free(&missing);
     free(name);
     free(type);
@@ -214,7 +208,7 @@ static bool check_key_columns(const Selection *selection, Relation *relation,
     bool ok = true;
 
     for (int row = 0; ok && row < PQntuples(result); row++) {
-        char *name = name_at(result, row, INDEX_NAME);
+        char *name = result_name(result, row, INDEX_NAME);
 
         if (selection_excludes_column(selection, table->schema, table->name, name))
             ok = selection_refuse_key(table->schema, table->name, name, error);

@@ -31,7 +31,7 @@ enum {
  */
 static bool is_sent(Examination *exam, const Catalog *catalog, const PGresult *result, int row)
 {
-    const CatalogTable *table = catalog_find(catalog, (uint32_t)result_number(result, row, ID));
+    const CatalogTable *table = catalog_find(catalog, result_id(result, row, ID));
 
     if (table != NULL && table->left_out.words != NULL)
         report_left_out(exam, &table->left_out, PQgetvalue(result, row, NAME));
@@ -146,8 +146,7 @@ static bool read_tables(Examination *exam, const Catalog *catalog, Error *error)
             add_table(exam, result, row);
         if (table->name != NULL && exam->copier != NULL &&
             (!table->readable || !table->schema_usable || table->row_security))
-            ok =
-                look_for_other_access(exam, (uint32_t)result_number(result, row, ID), table, error);
+            ok = look_for_other_access(exam, result_id(result, row, ID), table, error);
     }
     PQclear(result);
     qsort(exam->tables, exam->table_count, sizeof(ExaminedTable), compare_tables);

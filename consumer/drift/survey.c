@@ -149,7 +149,7 @@ bool survey_read_versions(Connection *connection, Catalog *catalog, Error *error
     if (result == NULL)
         return false;
     for (int row = 0; row < PQntuples(result); row++) {
-        CatalogTable *table = catalog_find(catalog, (uint32_t)result_number(result, row, 0));
+        CatalogTable *table = catalog_find(catalog, result_id(result, row, 0));
 
         if (table != NULL)
             table->version = (uint64_t)result_number(result, row, 1);
@@ -233,16 +233,6 @@ static PGresult *ask(Connection *connection, const Catalog *catalog, const char 
         has_lists(connection) ? SQL_IS_UNLISTED("c.pub") : "false");
 }
 
-static char *name_at(const PGresult *result, int row, int column)
-{
-    return utf8_name(PQgetvalue(result, row, column));
-}
-
-static uint32_t id_at(const PGresult *result, int row, int column)
-{
-    return (uint32_t)result_number(result, row, column);
-}
-
 static void add_column(const Connection *connection, const PGresult *result, int row, char *name,
                        Surveyed *table)
 {
@@ -252,12 +242,12 @@ static void add_column(const Connection *connection, const PGresult *result, int
     Buffer missing = {0};
 
     walferry__v1__column_outline__init(column);
-    column->number = id_at(result, row, NUMBER);
+    column->number = result_id(result, row, NUMBER);
     column->name = name;
-    column->type_id = id_at(result, row, TYPE_ID);
+    column->type_id = result_id(result, row, TYPE_ID);
     column->type_modifier = (int32_t)result_number(result, row, TYPE_MODIFIER);
-    column->type = name_at(result, row, TYPE_NAME);
-    column->plain_type_id = id_at(result, row, PLAIN_TYPE_ID);
+    column->type = result_name(result, row, TYPE_NAME);
+    column->plain_type_id = result_id(result, row, PLAIN_TYPE_ID);
     column->not_null = result_bool(result, row, NOT_NULL);
     column->generated = result_bool(result, row, GENERATED);
     result_missing_value(connection, result, row, VALUE_TYPE, &missing);
@@ -265,7 +255,7 @@ static void add_column(const Connection *connection, const PGresult *result, int
     table->outline.columns[place] = column;
 
     walferry__v1__column_fingerprint__init(print);
-    print->version = id_at(result, row, COLUMN_VERSION);
+    print->version = result_id(result, row, COLUMN_VERSION);
     print->label_count = UINT32_MAX;
     table->labels[place] = PQgetvalue(result, row, LABELS);
     print->labels = survey_hash_labels(table->labels[place], &print->label_count);
@@ -304,23 +294,23 @@ static void read_table(const Connection *connection, const Selection *selection,
     Fingerprint *print = &table->fingerprint;
 
     walferry__v1__outline__init(outline);
-    outline->schema = name_at(result, first, NAMES + NAMES_SCHEMA);
-    outline->name = name_at(result, first, NAMES + NAMES_NAME);
-    outline->leaf_schema = name_at(result, first, NAMES + NAMES_LEAF_SCHEMA);
-    outline->leaf_name = name_at(result, first, NAMES + NAMES_LEAF_NAME);
-    outline->root_id = id_at(result, first, ROOT_ID);
+    outline->schema = result_name(result, first, NAMES + NAMES_SCHEMA);
+    outline->name = result_name(result, first, NAMES + NAMES_NAME);
+    outline->leaf_schema = result_name(result, first, NAMES + NAMES_LEAF_SCHEMA);
+    outline->leaf_name = result_name(result, first, NAMES + NAMES_LEAF_NAME);
+    outline->root_id = result_id(result, first, ROOT_ID);
     outline->unlogged = result_bool(result, first, UNLOGGED);
     outline->selected = selection_has_table(selection, outline->schema, outline->name);
     outline->replica_identity =
-        (Walferry__V1__ReplicaIdentity)id_at(result, first, NAMES + NAMES_IDENTITY);
-    outline->last_number = id_at(result, first, LAST_NUMBER);
+        (Walferry__V1__ReplicaIdentity)result_id(result, first, NAMES + NAMES_IDENTITY);
+    outline->last_number = result_id(result, first, LAST_NUMBER);
     outline->columns = xcalloc(room, sizeof(ColumnOutline *));
     outline->key = xcalloc(strlen(PQgetvalue(result, first, KEY)), sizeof(uint32_t));
 
     walferry__v1__fingerprint__init(print);
     print->version = (uint64_t)result_number(result, first, TABLE_VERSION);
-    print->file = id_at(result, first, FILE_ID);
-    print->toast = id_at(result, first, TOAST_ID);
+    print->file = result_id(result, first, FILE_ID);
+    print->toast = result_id(result, first, TOAST_ID);
     print->membership = (uint64_t)result_number(result, first, TABLE_MEMBERSHIP);
     print->name_version = (uint64_t)result_number(result, first, NAME_VERSION);
     print->owners = (uint64_t)result_number(result, first, OWNERS);
@@ -328,19 +318,19 @@ static void read_table(const Connection *connection, const Selection *selection,
     table->labels = xcalloc(room, sizeof(char *));
     table->has_missing = xcalloc(room, sizeof(bool));
     table->roster.kind = ROSTER_NUMBERED;
-    table->xid = id_at(result, first, XID);
+    table->xid = result_id(result, first, XID);
     table->is_born = result_bool(result, first, BORN);
     table->is_rewritten_in_place = result_bool(result, first, REWRITTEN_IN_PLACE);
     table->can_be_unlogged = !result_bool(result, first, LISTED);
 
     for (int row = first; row < end && !PQgetisnull(result, row, NUMBER); row++) {
-        char *name = name_at(result, row, COLUMN_NAME);
+        char *name = result_name(result, row, COLUMN_NAME);
 
-        roster_add(&table->roster, id_at(result, row, OWN_NUMBER), name);
+        roster_add(&table->roster, result_id(result, row, OWN_NUMBER), name);
         if (result_bool(result, row, IS_SENT) &&
             selection_has_column(
                 selection, outline->schema, outline->name, name,
-                is_in_key(PQgetvalue(result, first, KEY), id_at(result, row, NUMBER))))
+                is_in_key(PQgetvalue(result, first, KEY), result_id(result, row, NUMBER))))
             add_column(connection, result, row, name, table);
         else
             free(name);
@@ -403,9 +393,9 @@ bool survey_read(Connection *connection, const Selection *selection, const Catal
         if (result == NULL)
             return false;
         for (int first = 0, end = 0; ok && first < PQntuples(result); first = end) {
-            Surveyed table = {.found = catalog_find(catalog, id_at(result, first, ID))};
+            Surveyed table = {.found = catalog_find(catalog, result_id(result, first, ID))};
 
-            while (end < PQntuples(result) && id_at(result, end, ID) == table.found->id)
+            while (end < PQntuples(result) && result_id(result, end, ID) == table.found->id)
                 end++;
             read_table(connection, selection, result, first, end, &table);
             if (table.outline.root_id == table.found->root_id &&

@@ -30,7 +30,7 @@ static bool take_timeline(PGresult *result, uint32_t *timeline)
 {
     if (result == NULL)
         return false;
-    *timeline = (uint32_t)result_number(result, 0, 1);
+    *timeline = result_id(result, 0, 1);
     PQclear(result);
     return true;
 }
@@ -119,7 +119,7 @@ bool server_read(Connection *connection, Server *server, Error *error)
         return explain_unknown_position(connection, error);
     server->system_id = (uint64_t)result_number(result, 0, 0);
     server->wal_end = result_lsn(result, 0, 1);
-    server->database_oid = (uint32_t)result_number(result, 0, 2);
+    server->database_oid = result_id(result, 0, 2);
     print_to(server->database, sizeof(server->database), "%s", PQgetvalue(result, 0, 3));
     server->started = result_number(result, 0, 4);
     server->now = result_number(result, 0, 5);

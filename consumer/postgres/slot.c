@@ -22,7 +22,7 @@ bool slot_read(Connection *connection, const char *name, Slot *slot, Error *erro
     *slot = (Slot){.exists = PQntuples(result) > 0};
     if (slot->exists) {
         print_to(slot->plugin, sizeof(slot->plugin), "%s", PQgetvalue(result, 0, 0));
-        slot->database_oid = (uint32_t)result_number(result, 0, 1);
+        slot->database_oid = result_id(result, 0, 1);
         print_to(slot->database, sizeof(slot->database), "%s", PQgetvalue(result, 0, 2));
         slot->temporary = result_bool(result, 0, 3);
         slot->synced = result_bool(result, 0, 4);

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/text.h"
+
 /* libpq's own quoting may give E'', which replication commands do not know. */
 static void add_quoted(Buffer *sql, const char *text, char quote)
 {
@@ -49,9 +51,19 @@ int64_t result_number(const PGresult *result, int row, int column)
     return strtoll(PQgetvalue(result, row, column), NULL, 10);
 }
 
+uint32_t result_id(const PGresult *result, int row, int column)
+{
+    return (uint32_t)result_number(result, row, column);
+}
+
 Lsn result_lsn(const PGresult *result, int row, int column)
 {
     Lsn lsn;
 
     return lsn_parse(PQgetvalue(result, row, column), &lsn) ? lsn : 0;
+}
+
+char *result_name(const PGresult *result, int row, int column)
+{
+    return utf8_name(PQgetvalue(result, row, column));
 }

@@ -21,6 +21,10 @@ void sql_add_option(Buffer *sql, const char *name, const char *value);
 /* These read one column of a result. NULL reads as false or 0. */
 bool result_bool(const PGresult *result, int row, int column);
 int64_t result_number(const PGresult *result, int row, int column);
+uint32_t result_id(const PGresult *result, int row, int column);
 Lsn result_lsn(const PGresult *result, int row, int column);
+
+/* Returns a column as utf8_name() spells it. The caller frees it. */
+char *result_name(const PGresult *result, int row, int column);
 
 #endif

@@ -78,7 +78,7 @@ static void add_column(const PGresult *result, int row, Looked *looked)
     char *type = utf8_name(PQgetvalue(result, row, TYPE));
 
     table_add_column(table, name, type, result_bool(result, row, NOT_NULL), false);
-    roster_add(&table->roster, (uint32_t)result_number(result, row, NUMBER), name);
+    roster_add(&table->roster, result_id(result, row, NUMBER), name);
     if (result_bool(result, row, IS_KEY))
         table_add_key_column(table, place);
     looked->columns[place] = (LookedColumn){.is_text = result_bool(result, row, IS_TEXT),
@@ -92,10 +92,10 @@ static void add_column(const PGresult *result, int row, Looked *looked)
 /* Reads the table whose rows are those from `first` up to `end`. */
 static Looked read_table(const PGresult *result, int first, int end)
 {
-    uint32_t id = (uint32_t)result_number(result, first, ID);
+    uint32_t id = result_id(result, first, ID);
     Looked looked = {.table = result_table(result, first, NAMES, id),
                      .columns = xcalloc((size_t)(end - first), sizeof(LookedColumn)),
-                     .last_number = (uint32_t)result_number(result, first, LAST_NUMBER),
+                     .last_number = result_id(result, first, LAST_NUMBER),
                      .unique_keys = xstrdup(PQgetvalue(result, first, UNIQUE_KEYS))};
 
     looked.table->roster.kind = ROSTER_NUMBERED;

@@ -35,7 +35,7 @@ bool publication_read(Connection *connection, const SourceConfig *config, Public
     buffer_free(&name);
     if (result == NULL)
         return false;
-    *publication = (Publication){.oid = (uint32_t)result_number(result, 0, 0),
+    *publication = (Publication){.oid = result_id(result, 0, 0),
                                  .own = result_bool(result, 0, 1),
                                  .standby = result_bool(result, 0, 2),
                                  .all_tables = result_bool(result, 0, 3),
@@ -112,11 +112,6 @@ static bool is_wanted(const SourceConfig *config, const PGresult *tables, int ro
     return wanted;
 }
 
-static uint32_t id_at(const PGresult *tables, int row, int column)
-{
-    return (uint32_t)result_number(tables, row, column);
-}
-
 /*
  * A table is safe if it has an identity that pgoutput can send. Publishing any other would make the
  * application's UPDATE and DELETE fail, or send no key.
@@ -132,13 +127,13 @@ static void choose_members(const SourceConfig *config, const PGresult *tables, U
 
     for (int row = 0; row < PQntuples(tables); row++) {
         if (!is_safe(tables, row))
-            id_map_add_id(&unsafe_roots, id_at(tables, row, ROOT_ID));
+            id_map_add_id(&unsafe_roots, result_id(tables, row, ROOT_ID));
     }
     for (int row = 0; row < PQntuples(tables); row++) {
-        uint32_t root = id_at(tables, row, ROOT_ID);
+        uint32_t root = result_id(tables, row, ROOT_ID);
         bool by_root =
             result_bool(tables, row, MAY_LIST_ROOT) && id_map_find(&unsafe_roots, root) == NULL;
-        uint32_t member = by_root ? root : id_at(tables, row, ID);
+        uint32_t member = by_root ? root : result_id(tables, row, ID);
 
         if (!is_safe(tables, row) || !is_wanted(config, tables, row) ||
             !(by_root || result_bool(tables, row, MAY_LIST)))
@@ -162,10 +157,10 @@ static bool plan_from(Connection *connection, const SourceConfig *config,
         return false;
     choose_members(config, tables, upkeep);
     for (int row = 0; row < PQntuples(listed); row++) {
-        void *stays = id_map_remove(&upkeep->to_add, id_at(listed, row, 0));
+        void *stays = id_map_remove(&upkeep->to_add, result_id(listed, row, 0));
 
         if (stays == NULL)
-            id_map_add_id(&upkeep->to_drop, id_at(listed, row, 0));
+            id_map_add_id(&upkeep->to_drop, result_id(listed, row, 0));
         free(stays);
     }
     PQclear(listed);
@@ -203,7 +198,7 @@ static bool check_not_via_root(const SourceConfig *config, const Publication *pu
 {
     for (int row = 0; publication->via_root && row < PQntuples(tables); row++) {
         if (result_bool(tables, row, PUBLISHED) &&
-            id_at(tables, row, ID) != id_at(tables, row, ROOT_ID) &&
+            result_id(tables, row, ID) != result_id(tables, row, ROOT_ID) &&
             is_wanted(config, tables, row)) {
             char *name = publication_quoted_name(config);
 
@@ -323,9 +318,9 @@ static void unselect_absent(const SourceConfig *config, const Publication *publi
     for (size_t i = 0; i < catalog->count; i++) {
         CatalogTable *table = &catalog->tables[i];
 
-        while (row < PQntuples(tables) && id_at(tables, row, ID) < table->id)
+        while (row < PQntuples(tables) && result_id(tables, row, ID) < table->id)
             row++;
-        if (row == PQntuples(tables) || id_at(tables, row, ID) != table->id) {
+        if (row == PQntuples(tables) || result_id(tables, row, ID) != table->id) {
             table->selected = false;
         } else if (table->selected && !result_bool(tables, row, PUBLISHED)) {
             table->left_out = explain_absence(config, publication, tables, row);
@@ -477,7 +472,7 @@ bool publication_find_filtered(Connection *connection, const Publication *public
         " AND prrelid = ANY (" SQL_LINE "))",
         publication->oid, publication->oid);
     for (int row = 0; row < PQntuples(result); row++)
-        id_map_add_id(tables, id_at(result, row, 0));
+        id_map_add_id(tables, result_id(result, row, 0));
     PQclear(result);
     return result != NULL;
 }

@@ -60,8 +60,7 @@ enum { ID, NAME, ROOT_NAME, IS_PARTITIONED };
 static void report(Keeper *keeper, bool added, const PGresult *tables, int row)
 {
     const char *table = PQgetvalue(tables, row, NAME);
-    bool late = added &&
-                id_map_find(&keeper->upkeep.late, (uint32_t)result_number(tables, row, ID)) != NULL;
+    bool late = added && id_map_find(&keeper->upkeep.late, result_id(tables, row, ID)) != NULL;
 
     if (late && !keeper->copies)
         log_warning(

@@ -42,8 +42,7 @@ static bool read_versions(IdMap *tables, Connection *connection, uint32_t id, Er
     if (result == NULL)
         return false;
     for (int row = 0; row < PQntuples(result); row++) {
-        TableVersion found = {(uint32_t)result_number(result, row, 0),
-                              (uint64_t)result_number(result, row, 1)};
+        TableVersion found = {result_id(result, row, 0), (uint64_t)result_number(result, row, 1)};
 
         id_map_add(tables, xmemdup(&found, sizeof(found)));
     }
