@@ -11,7 +11,7 @@ from . import latency, plugins, throughput
 from .backlog import PUBLICATION, backlog
 from .carriers import BARE_PRODUCER, CARRIERS, POLLING, WALFERRY, Carrier, Stage
 from .results import Key, Sample
-from .rounds import interleave, progress
+from .rounds import interleave, progress, time_in_turns
 from .workloads import BULK, WORKLOADS, Workload
 
 PARTS = ("plugin", "kafka", "latency", "growth")
@@ -75,7 +75,7 @@ class Comparison:
                 for transport in plugins.TRANSPORTS
                 for peer in peers
             }
-            return interleave(turns, self.runs, warm_up=False)
+            return time_in_turns(turns, self.runs, self.scale, warm_up=False)
 
     def _pipelines(self, workload: Workload) -> Samples:
         carriers = self._carriers(workload.name)
@@ -93,7 +93,7 @@ class Comparison:
             if bare:
                 produce = partial(throughput.produce_bare, self.stage, workload)
                 turns[Key("kafka", workload.name, BARE_PRODUCER)] = produce
-            return interleave(turns, self.runs, warm_up=False)
+            return time_in_turns(turns, self.runs, self.scale, warm_up=False)
 
     def _latency(self) -> Samples:
         count = max(100, round(latency.TRANSACTIONS * self.scale))
@@ -120,4 +120,4 @@ class Comparison:
                 for carrier in (c for c in (WALFERRY, POLLING) if c.name in self.contenders):
                     carry = partial(throughput.carry, self.stage, written, carrier)
                     turns[Key("growth", workload.name, carrier.name)] = carry
-            return interleave(turns, self.runs, warm_up=False)
+            return time_in_turns(turns, self.runs, self.scale, warm_up=False)

@@ -12,7 +12,7 @@ from harness.process import run
 from . import plugins
 from .backlog import backlog
 from .markdown import print_table, spread, verdict
-from .rounds import interleave, progress
+from .rounds import progress, time_in_turns
 from .workloads import BULK, SMALL, Workload
 
 _COUNTED_SHARE = 0.1  # of a workload, since Valgrind is fifty times slower
@@ -72,20 +72,20 @@ def _added_instructions(server: Postgres, workload: Workload) -> float:
 
 def report(server: Postgres, folder: Path, scale: float, runs: int) -> None:
     """Times differ by more than the targets from run to run, so instructions are counted too."""
-    scale *= plugins.SHARE
+    share = scale * plugins.SHARE
     rows = []
     for workload, target in TARGETS.items():
-        with backlog(server, workload.scaled(scale), ["walferry"]) as written:
+        with backlog(server, workload.scaled(share), ["walferry"]) as written:
             contenders = {
                 value: partial(plugins.drain, written, peer, "unix", folder)
                 for value, peer in _PEERS.items()
             }
             off, on = (
                 [sample["seconds"] * 1e6 / sample["rows"] for sample in taken]
-                for taken in interleave(contenders, runs).values()
+                for taken in time_in_turns(contenders, runs, scale).values()
             )
         with Postgres.create(server.installation, folder / f"postgres-{workload.name}") as counted:
-            instructions = _added_instructions(counted, workload.scaled(scale * _COUNTED_SHARE))
+            instructions = _added_instructions(counted, workload.scaled(share * _COUNTED_SHARE))
         added = 100 * (median(b / a for a, b in zip(off, on, strict=True)) - 1)
         rows.append(
             {

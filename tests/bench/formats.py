@@ -9,7 +9,7 @@ from harness import Postgres
 from .backlog import backlog
 from .carriers import WALFERRY, Carrier, Debezium, Stage
 from .markdown import print_table, spread, verdict
-from .rounds import interleave
+from .rounds import time_in_turns
 from .throughput import carry
 from .workloads import BULK
 
@@ -29,7 +29,7 @@ def _contenders(stage: Stage) -> list[Carrier]:
 def report(server: Postgres, stage: Stage, scale: float, runs: int) -> None:
     with backlog(server, BULK.scaled(scale), ["walferry", "pgoutput"]) as written:
         contenders = {c.name: partial(carry, stage, written, c) for c in _contenders(stage)}
-        samples = interleave(contenders, runs)
+        samples = time_in_turns(contenders, runs, scale)
     rows = written.workload.rows
 
     def ratio(figure: str, first: str, second: str) -> float:

@@ -15,7 +15,7 @@ from harness.process import run
 
 from .backlog import PUBLICATION, Backlog, wait_until_free
 from .results import Sample
-from .rounds import LEAST_SECONDS, check_count, progress
+from .rounds import check_count, progress
 
 TRANSPORTS = ("tcp", "unix")
 SHARE = 0.2  # of a workload, since the slowest plugin takes ten times as long as the fastest
@@ -75,7 +75,7 @@ def _messages(path: Path) -> Iterator[bytes]:
             yield file.read(struct.unpack("I", header)[0])
 
 
-def _drain_once(backlog: Backlog, peer: Peer, transport: str, folder: Path) -> Sample:
+def drain(backlog: Backlog, peer: Peer, transport: str, folder: Path) -> Sample:
     rows, slot = backlog.workload.rows, backlog.slot(peer.plugin)
     host = HOST if transport == "tcp" else str(backlog.db.server.folder)
     dsn = backlog.db.dsn_with(host=host, replication="database")
@@ -96,12 +96,3 @@ def _drain_once(backlog: Backlog, peer: Peer, transport: str, folder: Path) -> S
     saved.unlink()
     wait_until_free(backlog.db, slot)
     return {"rows": rows, "seconds": seconds, "bytes": size}
-
-
-def drain(backlog: Backlog, peer: Peer, transport: str, folder: Path) -> Sample:
-    """A fast plugin reads the backlog several times, so that its run is long enough."""
-    total: Sample = {"rows": 0, "seconds": 0, "bytes": 0}
-    while total["seconds"] < LEAST_SECONDS:
-        once = _drain_once(backlog, peer, transport, folder)
-        total = {name: total[name] + once[name] for name in total}
-    return total

@@ -2,7 +2,11 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
+from statistics import fmean
 from typing import TypeVar
+
+from .results import Sample
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -29,6 +33,29 @@ def interleave(
             if round_number:
                 samples[name].append(sample)
     return samples
+
+
+def _repeat(measure: Callable[[], Sample], least_seconds: float) -> Sample:
+    """The sample is that of the average pass, and `timed_seconds` is the time of all passes."""
+    passes = [measure()]
+    while (timed := sum(each["seconds"] for each in passes)) < least_seconds:
+        passes.append(measure())
+    sample = {name: fmean(each[name] for each in passes) for name in passes[0]}
+    if "peak_rss" in sample:
+        sample["peak_rss"] = max(each["peak_rss"] for each in passes)
+    return {**sample, "timed_seconds": timed}
+
+
+def time_in_turns(
+    contenders: Mapping[K, Callable[[], Sample]], runs: int, scale: float, warm_up: bool = True
+) -> dict[K, list[Sample]]:
+    """A fast contender makes several passes in its turn, so that the run is long enough.
+
+    A trial at a small scale is meant to be quick, so its runs are shorter in proportion.
+    """
+    least_seconds = LEAST_SECONDS * min(scale, 1)
+    turns = {name: partial(_repeat, measure, least_seconds) for name, measure in contenders.items()}
+    return interleave(turns, runs, warm_up)
 
 
 def check_count(who: str, delivered: int, expected: int) -> None:

@@ -76,7 +76,7 @@ def _shortest_run(results: Results) -> float:
     keys = results.on("kafka", "growth", *TRANSPORTS)
     if not keys:
         raise KeyError("no timed run")
-    return min(min(results.values(key, "seconds")) for key in keys)
+    return min(min(results.values(key, "timed_seconds")) for key in keys)
 
 
 _ONCE = "debezium-exactly-once"

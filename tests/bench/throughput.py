@@ -29,7 +29,7 @@ PRODUCE = BUILD / "bench" / "produce"
 SUBSCRIBE = BUILD / "bench" / "subscribe"
 SERVER_SETTINGS = {"log_replication_commands": "on", "log_line_prefix": "%n [%p] "}
 
-_BARE_FACTOR = 3  # The bare producer needs more records to run for as long.
+_BARE_FACTOR = 3  # The bare producer needs more records for a pass to last as long.
 _POLL_SECONDS = 0.2
 _STALL_SECONDS = 300
 

@@ -15,7 +15,7 @@ from harness.process import Process
 from .backlog import Backlog, backlog, drop_slot
 from .carriers import CARRIERS, WALFERRY, Stage, Walferry, new_name
 from .markdown import print_table, spread, verdict
-from .rounds import interleave, progress
+from .rounds import progress, time_in_turns
 from .throughput import carry
 from .workloads import BULK, TABLE
 
@@ -60,7 +60,8 @@ def report(server: Postgres, stage: Stage, scale: float, runs: int) -> None:
     """Times differ by more than 2% from run to run, so instructions are counted too."""
     contenders = _contenders(stage.folder)
     with backlog(server, BULK.scaled(scale), ["walferry"]) as written:
-        samples = interleave({c.name: partial(carry, stage, written, c) for c in contenders}, runs)
+        turns = {c.name: partial(carry, stage, written, c) for c in contenders}
+        samples = time_in_turns(turns, runs, scale)
     with backlog(server, BULK.scaled(scale * _COUNTED_SHARE), ["walferry"]) as written:
         progress("  counting instructions")
         counts = [

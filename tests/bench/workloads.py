@@ -100,7 +100,7 @@ class Pgbench(Workload):
         db.pgbench("-n", "-M", "prepared", "--random-seed=1", "-t", str(self.transactions))
 
 
-# Each is large enough to keep the fastest pipeline busy for over three seconds.
+# Each keeps the fastest pipeline busy for about three seconds.
 BULK = Workload("bulk", 3_500, 1_000)
 SMALL = Workload("small", 700_000, 3)
 
