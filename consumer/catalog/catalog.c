@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/map.h"
-#include "base/text.h"
 #include "config/shaping.h"
 #include "observe/log.h"
 #include "postgres/server.h"
@@ -112,8 +111,8 @@ bool catalog_read(Connection *connection, const Selection *selection, Catalog *c
         CatalogTable *table = &catalog->tables[row];
 
         table->id = result_id(result, row, 0);
-        table->schema = utf8_name(PQgetvalue(result, row, 1));
-        table->name = utf8_name(PQgetvalue(result, row, 2));
+        table->schema = result_name(result, row, 1);
+        table->name = result_name(result, row, 2);
         table->root_id = result_id(result, row, 3);
         table->unlogged = result_bool(result, row, 4);
     }
@@ -146,8 +145,8 @@ bool catalog_read_names(Connection *connection, uint32_t id, char **schema, char
 
     if (result == NULL)
         return false;
-    *schema = PQntuples(result) > 0 ? utf8_name(PQgetvalue(result, 0, 0)) : NULL;
-    *name = PQntuples(result) > 0 ? utf8_name(PQgetvalue(result, 0, 1)) : NULL;
+    *schema = PQntuples(result) > 0 ? result_name(result, 0, 0) : NULL;
+    *name = PQntuples(result) > 0 ? result_name(result, 0, 1) : NULL;
     PQclear(result);
     return true;
 }

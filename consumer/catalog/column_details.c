@@ -36,15 +36,15 @@ static bool read_attributes(Connection *connection, const Table *table, ColumnDe
     if (result == NULL)
         return false;
     for (int row = 0; row < PQntuples(result); row++) {
-        char *name = utf8_name(PQgetvalue(result, row, ATTRIBUTE_NAME));
-        char *type = utf8_name(PQgetvalue(result, row, TYPE_NAME));
+        char *name = result_name(result, row, ATTRIBUTE_NAME);
+        char *type = result_name(result, row, TYPE_NAME);
         uint32_t column = table_find_column(table, name);
 
         if (column < table->column_count && details[column].number == 0) {
             ColumnDetails *found = &details[column];
 
             found->number = result_id(result, row, ATTRIBUTE_NUMBER);
-            found->default_expression = utf8_name(PQgetvalue(result, row, ATTRIBUTE_DEFAULT));
+            found->default_expression = result_name(result, row, ATTRIBUTE_DEFAULT);
             if (strcmp(type, table->columns[column].type) == 0) {
                 found->type_id = result_id(result, row, TYPE_ID);
                 found->type_modifier = (int32_t)result_number(result, row, TYPE_MODIFIER);
@@ -127,12 +127,12 @@ static void take_base_types(const PGresult *result, ColumnDetails *details)
             column->is_array = result_bool(result, row, BASE_IS_ARRAY);
             column->base_id = result_id(result, row, BASE_ID);
             column->base_modifier = (int32_t)result_number(result, row, BASE_MODIFIER);
-            column->base_name = utf8_name(PQgetvalue(result, row, BASE_NAME));
+            column->base_name = result_name(result, row, BASE_NAME);
             column->is_enum = result_bool(result, row, BASE_IS_ENUM);
         }
         if (!PQgetisnull(result, row, BASE_LABEL)) {
             column->labels = xrealloc(column->labels, column->n_labels + 1, sizeof(char *));
-            column->labels[column->n_labels++] = utf8_name(PQgetvalue(result, row, BASE_LABEL));
+            column->labels[column->n_labels++] = result_name(result, row, BASE_LABEL);
         }
     }
 }

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/text.h"
 #include "observe/log.h"
 
 static const Hazard kinds[] = {
@@ -42,8 +41,8 @@ static void report(Finder *finder, HazardKind kind, const char *subject)
 
 static bool is_selected(const Selection *selection, const PGresult *result, int row, int column)
 {
-    char *schema = utf8_name(PQgetvalue(result, row, column));
-    char *name = utf8_name(PQgetvalue(result, row, column + 1));
+    char *schema = result_name(result, row, column);
+    char *name = result_name(result, row, column + 1);
     bool selected = selection_has_table(selection, schema, name);
 
     free(schema);

@@ -1,7 +1,6 @@
 /* Checks that the selected tables can be copied, and that their changes say which row changed. */
 #include <stdlib.h>
 
-#include "base/text.h"
 #include "catalog/hazards.h"
 #include "doctor/examination.h"
 #include "record/topic_names.h"
@@ -40,12 +39,12 @@ static bool is_sent(Examination *exam, const Catalog *catalog, const PGresult *r
 
 static void add_table(Examination *exam, const PGresult *result, int row)
 {
-    char *schema = utf8_name(PQgetvalue(result, row, ROOT_SCHEMA));
-    char *name = utf8_name(PQgetvalue(result, row, ROOT_NAME));
+    char *schema = result_name(result, row, ROOT_SCHEMA);
+    char *name = result_name(result, row, ROOT_NAME);
     Table names = {.schema = schema,
                    .name = name,
-                   .leaf_schema = utf8_name(PQgetvalue(result, row, OWN_SCHEMA)),
-                   .leaf_name = utf8_name(PQgetvalue(result, row, OWN_NAME))};
+                   .leaf_schema = result_name(result, row, OWN_SCHEMA),
+                   .leaf_name = result_name(result, row, OWN_NAME)};
 
     if (selection_has_table(&exam->config->source.selection, schema, name))
         exam->tables[exam->table_count++] =

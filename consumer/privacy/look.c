@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/text.h"
 #include "catalog/catalog.h"
 #include "catalog/relation.h"
 #include "postgres/server.h"
@@ -74,8 +73,8 @@ static void add_column(const PGresult *result, int row, Looked *looked)
 {
     Table *table = looked->table;
     uint32_t place = (uint32_t)table->column_count;
-    char *name = utf8_name(PQgetvalue(result, row, COLUMN_NAME));
-    char *type = utf8_name(PQgetvalue(result, row, TYPE));
+    char *name = result_name(result, row, COLUMN_NAME);
+    char *type = result_name(result, row, TYPE);
 
     table_add_column(table, name, type, result_bool(result, row, NOT_NULL), false);
     roster_add(&table->roster, result_id(result, row, NUMBER), name);

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/text.h"
 #include "catalog/catalog.h"
 #include "catalog/relation.h"
 #include "observe/log.h"
@@ -52,8 +51,8 @@ static bool read_selection(Connection *connection, const TableQuestion *question
     if (!*exists) {
         *selected = select_dropped(question);
     } else if (result_bool(result, 0, 2)) {
-        char *schema = utf8_name(PQgetvalue(result, 0, 0));
-        char *root = utf8_name(PQgetvalue(result, 0, 1));
+        char *schema = result_name(result, 0, 0);
+        char *root = result_name(result, 0, 1);
 
         *selected = selection_has_table(&question->config->selection, schema, root);
         free(schema);
@@ -111,7 +110,7 @@ static bool read_types(Connection *connection, const TableQuestion *question, Ta
     facts->types = xcalloc(question->sent->column_count, sizeof(ColumnType));
     facts->type_count = question->sent->column_count;
     for (int row = 0; (size_t)row < facts->type_count; row++)
-        facts->types[row] = (ColumnType){utf8_name(PQgetvalue(result, row, 0)),
+        facts->types[row] = (ColumnType){result_name(result, row, 0),
                                          result_value_type(connection, result, row, 1), false};
     PQclear(result);
     return true;

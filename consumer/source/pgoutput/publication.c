@@ -8,7 +8,6 @@
 
 #include <stdlib.h>
 
-#include "base/text.h"
 #include "pattern.h"
 
 static bool has_schemas(const Connection *connection)
@@ -103,8 +102,8 @@ static PGresult *survey(Connection *connection, const Publication *publication, 
 
 static bool is_wanted(const SourceConfig *config, const PGresult *tables, int row)
 {
-    char *schema = utf8_name(PQgetvalue(tables, row, SCHEMA));
-    char *root = utf8_name(PQgetvalue(tables, row, ROOT_NAME));
+    char *schema = result_name(tables, row, SCHEMA);
+    char *root = result_name(tables, row, ROOT_NAME);
     bool wanted = selection_has_table(&config->selection, schema, root);
 
     free(schema);
